@@ -1,1 +1,43 @@
-//! File logic.
+//! File logic that every backend shares, so that they agree by construction.
+//!
+//! A backend supplies a few primitive calls ([`ReadFs`], [`WriteFs`]). A [`Workspace`] builds the
+//! contract on them: path confinement, atomic batches, walks, glob, search and [tree hashing](tree).
+//! Everything here is synchronous and needs no runtime.
+//!
+//! Programs that only use sandboxes get the data types from `sandbox-core`.
+
+mod batch;
+mod change;
+mod digest;
+mod error;
+mod glob;
+mod ignore_rules;
+mod journal;
+pub mod limits;
+mod metadata;
+mod output_log;
+mod parallel;
+mod path;
+mod primitives;
+mod resolve;
+mod search;
+mod setters;
+pub mod tree;
+mod upload;
+mod walk;
+mod workspace;
+
+pub use change::{Change, ChangeSet, Condition, Expect, Removal, WriteOptions};
+pub use digest::Digest;
+pub use error::{FsError, FsErrorKind};
+pub use glob::{Glob, GlobOptions};
+pub use ignore_rules::IgnoreFiles;
+pub use metadata::{DirEntry, FileType, Metadata};
+pub use output_log::{OutputLog, OutputPage, OutputStream};
+pub use path::SandboxPath;
+pub use primitives::{FileReader, Node, ReadFs, Stamp, WriteFs};
+pub use resolve::{FileAccess, Symlinks};
+pub use search::{Case, Search, SearchLine, SearchMatch, SearchOptions};
+pub use upload::Upload;
+pub use walk::{Walk, WalkEntry, WalkOptions};
+pub use workspace::{ReadOptions, Workspace};

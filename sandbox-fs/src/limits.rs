@@ -1,0 +1,24 @@
+//! The limits on file calls. Going past one is an error, or a result that says it was cut.
+
+/// The longest path, in bytes.
+pub const PATH_BYTES: usize = 4095;
+/// The longest single name in a path, in bytes.
+pub const NAME_BYTES: usize = 255;
+/// How many symlinks one path may pass through.
+pub const SYMLINK_HOPS: usize = 40;
+/// How many folders deep a walk or a recursive change goes.
+pub const DEPTH: usize = 256;
+/// The most entries in one listing, and in one page of a walk or glob.
+pub const ENTRIES: usize = 200_000;
+/// The most bytes of names and text in one listing, page or search result.
+pub const RESULT_BYTES: usize = 32 << 20;
+/// The most changes and conditions in one [`ChangeSet`](crate::ChangeSet).
+pub const BATCH_CHANGES: usize = 20_000;
+/// The most bytes in one [`ChangeSet`](crate::ChangeSet).
+pub const BATCH_BYTES: usize = 128 << 20;
+/// A search returns at most this many bytes of a line.
+pub const SEARCH_LINE_BYTES: usize = 2_000;
+/// The most lines of context on each side of a match.
+pub const SEARCH_CONTEXT: usize = 100;
+/// The most matches that one search returns.
+pub const SEARCH_MATCHES: usize = 100_000;
