@@ -1,0 +1,120 @@
+//! What a scan is asked, and what it answers.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::MAX_TREE_BYTES;
+use crate::{Digest, SandboxPath};
+
+/// What a scan covers, and what its caller has already.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ScanOptions {
+    /// What to leave out, in gitignore syntax, relative to the workspace.
+    pub exclude: Vec<String>,
+    /// Trees that the caller has, each with all the trees below it. They are not sent again, and
+    /// nor are those below them, as far as the cache remembers which they are.
+    pub known: Vec<Digest>,
+    /// Larger files are skipped. By default 16 GiB.
+    pub max_file_size: u64,
+    /// How many bytes of trees to return; at most, and by default, [`MAX_TREE_BYTES`]. One tree is
+    /// returned in any case.
+    pub page_bytes: usize,
+}
+
+impl Default for ScanOptions {
+    fn default() -> Self {
+        let (exclude, known) = (Vec::new(), Vec::new());
+        Self { exclude, known, max_file_size: 16 << 30, page_bytes: MAX_TREE_BYTES }
+    }
+}
+
+impl ScanOptions {
+    crate::setters!(exclude: Vec<String>, known: Vec<Digest>, max_file_size: u64, page_bytes: usize);
+}
+
+/// Why a tree cannot hold something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SkipReason {
+    /// It is a FIFO, socket or device.
+    Special,
+    /// The sandbox's user may not read it.
+    Unreadable,
+    /// It is past [`ScanOptions::max_file_size`](field@ScanOptions::max_file_size).
+    TooLarge,
+    /// Its path is past the limits on depth or length.
+    TooDeep,
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Special => "a FIFO, socket or device",
+            Self::Unreadable => "not readable",
+            Self::TooLarge => "too large",
+            Self::TooDeep => "nested too deep",
+        })
+    }
+}
+
+/// Something that is in a workspace and not in its tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Its path, relative to the workspace.
+    pub path: SandboxPath,
+    /// Why it was left out.
+    pub reason: SkipReason,
+}
+
+impl Skipped {
+    /// Pairs a path with a reason.
+    pub fn new(path: impl Into<SandboxPath>, reason: SkipReason) -> Self {
+        Self { path: path.into(), reason }
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.reason)
+    }
+}
+
+/// A workspace's hashes. It comes from a sandbox, so none of it is to be trusted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Scan {
+    /// The digest of the workspace's own [`Tree`](super::Tree).
+    pub root: Digest,
+    /// The encoded trees that the caller lacks, each after those below it.
+    pub trees: Vec<Bytes>,
+    /// Whether more trees follow; scan again with these among the known.
+    pub truncated: bool,
+    /// What no tree can hold, sorted; at most [`MAX_SKIPPED`](super::MAX_SKIPPED) paths.
+    pub skipped: Vec<Skipped>,
+    /// How many paths were skipped in all.
+    pub skipped_count: u64,
+    /// The folders that have an excluded path directly in them.
+    pub holding_excluded: Vec<SandboxPath>,
+    /// How many files were read, because the cache could not vouch for them.
+    pub files_hashed: u64,
+}
+
+impl Scan {
+    /// A complete scan that left nothing out.
+    pub fn new(root: Digest, trees: Vec<Bytes>) -> Self {
+        Self {
+            root,
+            trees,
+            truncated: false,
+            skipped: Vec::new(),
+            skipped_count: 0,
+            holding_excluded: Vec::new(),
+            files_hashed: 0,
+        }
+    }
+}

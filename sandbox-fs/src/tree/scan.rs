@@ -1,0 +1,249 @@
+//! Hashes a workspace: list its folders, read what the cache cannot vouch for, build the trees.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use super::cache::{Memory, Version};
+use super::object::within_count;
+use super::{Entry, Item, MAX_SKIPPED, MAX_TREE_BYTES, Tree};
+use super::{Scan, ScanCache, ScanOptions, SkipReason, Skipped};
+use crate::error::{Result, exceeded};
+use crate::ignore_rules::Rules;
+use crate::journal::SCRATCH_PREFIX;
+use crate::limits::{DEPTH, PATH_BYTES};
+use crate::{
+    Digest, FileType, FsError, FsErrorKind, Node, ReadFs, SandboxPath, Workspace, parallel,
+};
+
+/// The most bytes in [`Scan::holding_excluded`].
+const HOLDER_BYTES: usize = 16 << 20;
+
+/// A folder that was found. Paths in this file are absolute.
+struct Folder {
+    path: SandboxPath,
+    mode: u32,
+    /// The index of the folder above, which is always lower than this one's.
+    parent: usize,
+}
+
+/// One folder's entries, sorted by what is still to be done about them.
+#[derive(Default)]
+struct Listing {
+    entries: Vec<Entry>,
+    cache_hits: usize,
+    to_hash: Vec<(SandboxPath, Node)>,
+    to_list: Vec<(SandboxPath, u32)>,
+    skipped: Vec<Skipped>,
+    holds_excluded: bool,
+}
+
+struct Scanner<'a, F> {
+    workspace: &'a Workspace<F>,
+    options: &'a ScanOptions,
+    excludes: Rules,
+    /// Each folder with its listing, unless it could not be listed.
+    folders: Vec<(Folder, Option<Listing>)>,
+    skipped: Vec<Skipped>,
+}
+
+impl<F: ReadFs> Workspace<F> {
+    /// Hashes the whole workspace. Symlinks are never followed.
+    ///
+    /// Commands are not held back, so a path that changes meanwhile is seen before or after its
+    /// change, and the next scan sees it afresh.
+    pub fn scan(&self, options: &ScanOptions, cache: &ScanCache) -> Result<Scan, FsError> {
+        let excludes = Rules::new(&self.root, &options.exclude)?;
+        let (folders, skipped) = (Vec::new(), Vec::new());
+        let mut scanner = Scanner { workspace: self, options, excludes, folders, skipped };
+        let mut memory = cache.lock();
+        let started = self.fs.now_nanos();
+        scanner.list_all(&memory)?;
+        let files_hashed = scanner.hash_all(&mut memory, started)?;
+        let holding_excluded = scanner.holders()?;
+        let trees = scanner.build()?;
+        let known = memory.reach(&options.known);
+        memory.keep_trees(trees.iter());
+
+        let mut skipped = scanner.skipped;
+        let skipped_count = skipped.len() as u64;
+        skipped.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        skipped.truncate(MAX_SKIPPED);
+        skipped.iter_mut().for_each(|skipped| skipped.path = self.shown(&skipped.path));
+        let page = page(&trees, known, options.page_bytes.min(MAX_TREE_BYTES));
+        Ok(Scan { skipped, skipped_count, holding_excluded, files_hashed, ..page })
+    }
+}
+
+impl<F: ReadFs> Scanner<'_, F> {
+    /// Lists one level at a time, so that threads can share each.
+    fn list_all(&mut self, memory: &Memory) -> Result<()> {
+        let mut level = vec![Folder { path: self.workspace.root.clone(), mode: 0, parent: 0 }];
+        let (mut depth, mut count) = (0, 0);
+        while !level.is_empty() {
+            depth += 1;
+            let list = |folder: &Folder| Some(self.list(&folder.path, depth, memory));
+            let listings = complete(&level, self.workspace.fs.parallelism(), list)?;
+            for (folder, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+                let mut listing = match listing {
+                    Err(error) if depth == 1 => return Err(error.at(&folder.path)),
+                    listing => self.unless_skipped(&folder.path, listing)?,
+                };
+                if let Some(Listing { entries, to_hash, to_list, skipped, .. }) = &mut listing {
+                    count += entries.len() + to_hash.len() + to_list.len() + skipped.len();
+                    within_count(count as u64)?;
+                    let parent = self.folders.len();
+                    level.extend(to_list.drain(..).map(|(path, mode)| Folder {
+                        path,
+                        mode,
+                        parent,
+                    }));
+                    self.skipped.append(skipped);
+                }
+                self.folders.push((folder, listing));
+            }
+        }
+        Ok(())
+    }
+
+    fn list(&self, folder: &SandboxPath, depth: usize, memory: &Memory) -> Result<Listing> {
+        self.workspace.admit(folder)?;
+        let mut listing = Listing::default();
+        for (name, node) in self.workspace.fs.list(folder)? {
+            let (path, metadata) = (folder.join(&name), node.metadata);
+            let (mode, size) = (metadata.mode, metadata.size);
+            let mut skip = |reason| listing.skipped.push(Skipped::new(&path, reason));
+            match metadata.file_type {
+                _ if name.as_bytes().starts_with(SCRATCH_PREFIX.as_bytes()) => {}
+                _ if self.excludes.verdict(&path, metadata.is_dir()) == Some(true) => {
+                    listing.holds_excluded = true;
+                }
+                _ if path.as_bytes().len() > PATH_BYTES => skip(SkipReason::TooDeep),
+                FileType::Special => skip(SkipReason::Special),
+                FileType::Directory if depth >= DEPTH => skip(SkipReason::TooDeep),
+                FileType::Directory => listing.to_list.push((path, mode)),
+                FileType::File if size > self.options.max_file_size => skip(SkipReason::TooLarge),
+                FileType::File => match memory.digest(&path, &node) {
+                    Some(digest) => {
+                        listing.cache_hits += 1;
+                        listing.entries.push(Entry::new(name, Item::File { mode, size, digest }));
+                    }
+                    None => listing.to_hash.push((path, node)),
+                },
+                FileType::Symlink => match self.workspace.fs.read_link(&path) {
+                    Ok(target) => listing.entries.push(Entry::new(name, Item::Symlink { target })),
+                    Err(error) => reason_to_skip(error.into())?.into_iter().for_each(skip),
+                },
+            }
+        }
+        Ok(listing)
+    }
+
+    fn hash_all(&mut self, memory: &mut Memory, started: Option<i64>) -> Result<u64> {
+        let (mut files, mut hits) = (Vec::new(), 0);
+        for (index, (_, listing)) in self.folders.iter_mut().enumerate() {
+            let Some(listing) = listing else { continue };
+            hits += listing.cache_hits;
+            let to_hash = std::mem::take(&mut listing.to_hash).into_iter();
+            files.extend(to_hash.map(|(path, node)| (index, path, node)));
+        }
+        memory.make_room(hits);
+        let fs = &self.workspace.fs;
+        let hashes = complete(&files, fs.parallelism(), |(_, path, node)| {
+            // Stop at the listed size, as a file can grow faster than it is read.
+            let hash = fs.open(path).and_then(|it| Digest::of_reader(it.take(node.metadata.size)));
+            Some(hash.map_err(FsError::from))
+        })?;
+        let count = files.len() as u64;
+        for ((index, path, node), hash) in files.into_iter().zip(hashes) {
+            let Some((digest, size)) = self.unless_skipped(&path, hash)? else { continue };
+            if let Some((_, Some(listing))) = self.folders.get_mut(index) {
+                let item = Item::File { mode: node.metadata.mode, size, digest };
+                listing.entries.push(Entry::new(path.file_name().unwrap_or_default(), item));
+            }
+            if let (Some(version), Some(started)) = (Version::of(&node), started)
+                && version.is_settled(started)
+                && size == node.metadata.size
+            {
+                memory.keep_file(path, version, digest);
+            }
+        }
+        Ok(count)
+    }
+
+    fn holders(&self) -> Result<Vec<SandboxPath>> {
+        let holds =
+            |listing: &Option<Listing>| listing.as_ref().is_some_and(|it| it.holds_excluded);
+        let holders = self.folders.iter().filter(|(_, listing)| holds(listing));
+        let paths: Vec<_> = holders.map(|(folder, _)| self.workspace.shown(&folder.path)).collect();
+        if paths.iter().map(|path| path.as_bytes().len() + 4).sum::<usize>() > HOLDER_BYTES {
+            return Err(exceeded("too many folders hold excluded paths; exclude whole folders"));
+        }
+        Ok(paths)
+    }
+
+    /// Every folder's tree, each after those below it.
+    fn build(&mut self) -> Result<Vec<Tree>> {
+        let mut trees = Vec::with_capacity(self.folders.len());
+        while let Some((folder, listing)) = self.folders.pop() {
+            let Some(listing) = listing else { continue };
+            let tree = Tree::new(listing.entries).map_err(|error| error.at(&folder.path))?;
+            if let Some((_, Some(parent))) = self.folders.get_mut(folder.parent) {
+                let name = folder.path.file_name().unwrap_or_default();
+                parent.entries.push(Entry::new(name, tree.as_item(folder.mode)));
+            }
+            trees.push(tree);
+        }
+        Ok(trees)
+    }
+
+    fn unless_skipped<T>(&mut self, path: &SandboxPath, result: Result<T>) -> Result<Option<T>> {
+        result.map(Some).or_else(|error| {
+            let reason = reason_to_skip(error.at(&self.workspace.shown(path)))?;
+            self.skipped.extend(reason.map(|reason| Skipped::new(path, reason)));
+            Ok(None)
+        })
+    }
+}
+
+/// Why a path that could not be read is reported; nothing if it has gone or changed its kind.
+fn reason_to_skip(error: FsError) -> Result<Option<SkipReason>> {
+    use FsErrorKind::{InvalidInput, IsADirectory, NotADirectory, NotFound};
+    match error.kind {
+        NotFound | NotADirectory | IsADirectory | InvalidInput => Ok(None),
+        FsErrorKind::PermissionDenied => Ok(Some(SkipReason::Unreadable)),
+        _ => Err(error),
+    }
+}
+
+/// Maps every item, or fails: a scan that silently missed some would lose files.
+fn complete<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> Option<R> + Sync,
+) -> Result<Vec<R>> {
+    let results = parallel::map(items, threads, || &work);
+    if results.len() < items.len() {
+        return Err(FsError::new(FsErrorKind::Other, "a scanning thread died"));
+    }
+    Ok(results)
+}
+
+/// As many of the trees that are not `known` as fit in `budget` bytes.
+fn page(trees: &[Tree], mut known: HashSet<Digest>, budget: usize) -> Scan {
+    let root = trees.last().map_or_else(|| Tree::default().digest(), Tree::digest);
+    let (mut scan, mut bytes) = (Scan::new(root, Vec::new()), 0);
+    for tree in trees.iter().rev() {
+        if known.contains(&tree.digest()) {
+            known.extend(tree.subtrees());
+        }
+    }
+    for tree in trees.iter().filter(|tree| known.insert(tree.digest())) {
+        bytes += tree.encoded().len();
+        if bytes > budget && !scan.trees.is_empty() {
+            scan.truncated = true;
+            break;
+        }
+        scan.trees.push(tree.encoded().clone());
+    }
+    scan
+}
