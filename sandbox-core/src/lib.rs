@@ -1,1 +1,110 @@
-//! The contract.
+//! The contract between programs that use sandboxes and the backends that provide them.
+//!
+//! A [`SandboxClient`] turns a [`Manifest`] into sandboxes, and snapshots and resumes them. A
+//! [`SandboxSession`] runs [`Command`]s and changes files in one sandbox. Code written against the
+//! two behaves the same on every backend, as far as its [`Capabilities`] say.
+//!
+//! ```no_run
+//! use sandbox_core::prelude::*;
+//!
+//! async fn demo(client: &dyn SandboxClient) -> Result<(), SandboxError> {
+//!     let manifest = Manifest::builder().image("debian:12").file("a.txt", "one\n").build()?;
+//!     let handle = client.provision(&manifest).await?;
+//!     let session = client.start(&handle).await?;
+//!     session.write_file("b.txt", b"two\n").await?;
+//!     let output = session.exec_command("cat *.txt", None).await?;
+//!     assert_eq!(output.stdout.text(), "one\ntwo\n");
+//!
+//!     let snapshot = client.snapshot(&handle).await?;
+//!     client.stop(&handle).await?;
+//!     let again = client.resume(&snapshot).await?;
+//!     client.stop(&again).await
+//! }
+//! ```
+//!
+//! [`Sandbox`] is the owned form, which cleans up after itself. To write a backend, start with
+//! [`backend`].
+
+pub mod adapter;
+pub mod backend;
+mod capabilities;
+mod client;
+mod copy;
+mod error;
+mod grants;
+mod id;
+pub mod manifest;
+pub mod patch;
+mod process;
+mod progress;
+mod sandbox;
+mod secrets;
+mod session;
+pub mod shell;
+
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+pub use sandbox_fs::{
+    Case, Change, ChangeSet, Condition, Digest, DirEntry, Expect, FileAccess, FileType, Glob,
+    GlobOptions, IgnoreFiles, Metadata, OutputPage, OutputStream, ReadOptions, Removal,
+    SandboxPath, Search, SearchLine, SearchMatch, SearchOptions, Symlinks, Walk, WalkEntry,
+    WalkOptions, WriteOptions, tree,
+};
+
+pub use backend::Policy;
+pub use capabilities::{Capabilities, Feature, Isolation, SnapshotScope, Support};
+pub use client::{
+    ClientExt, Finding, ForkOptions, Garbage, GcMode, GcOptions, Health, Labels, Lifetime,
+    ProvisionOptions, ResumeOptions, Retention, SandboxClient, SandboxInfo, SandboxState,
+    SnapshotInfo, SnapshotOptions, StartOptions,
+};
+pub use copy::{CopyOptions, CopyReport};
+pub use error::{ErrorKind, Result, SandboxError};
+pub use grants::{Grant, Grants};
+pub use id::{Namespace, ProcessId, SessionHandle, SnapshotId};
+pub use manifest::Manifest;
+pub use process::{
+    Captured, Command, Ending, ExitStatus, Launch, ManagedProcess, Output, OutputLimit,
+    PollOptions, Process, ProcessControl, ProcessEvent, ProcessExt, ProcessInfo, ProcessManager,
+    ProcessOptions, ProcessOutput, Receipt, Screen, Signal, Stdin, Supervision, TerminalSize,
+    Timeout,
+};
+pub use progress::{Progress, ProgressEvent};
+pub use sandbox::Sandbox;
+pub use secrets::{HostEnvironment, SecretSource, Secrets};
+pub use session::{
+    ByteStream, Identity, PortExt, PortForward, PortStream, SandboxSession, SessionExt, SessionInfo,
+};
+
+/// The traits and types that most programs need.
+pub mod prelude {
+    pub use crate::patch::PatchExt;
+    pub use crate::shell::ShellExt;
+    pub use crate::{
+        ClientExt, Command, ErrorKind, ExitStatus, Manifest, Output, PortExt, ProcessExt, Sandbox,
+        SandboxClient, SandboxError, SandboxPath, SandboxSession, SessionExt, SessionHandle,
+        SnapshotId,
+    };
+}
+
+/// The limits that every backend enforces. Going past one is a `LimitExceeded` error.
+pub mod limits {
+    pub use sandbox_fs::limits::*;
+
+    /// The largest manifest, as text.
+    pub const MANIFEST_BYTES: usize = 16 << 20;
+    /// The largest file that `read_file` returns. Larger ones are streamed.
+    pub const READ_FILE_BYTES: u64 = 128 << 20;
+    /// The most bytes that one `read_files` call returns.
+    pub const READ_FILES_BYTES: u64 = 32 << 20;
+    /// The most paths in one `read_files` call.
+    pub const READ_FILES_PATHS: usize = 4_096;
+    /// The longest shell line, argument or environment entry, which is Linux's own limit.
+    pub const ARGUMENT_BYTES: usize = (128 << 10) - 1;
+    /// The most bytes in a command's arguments and environment together.
+    pub const COMMAND_BYTES: usize = 1 << 20;
+    /// The most output that a managed process can be asked to keep.
+    pub const KEPT_OUTPUT_BYTES: usize = 16 << 20;
+    /// The most rows, and the most columns, in a terminal.
+    pub const TERMINAL_SIDE: u16 = 1_000;
+}

@@ -1,0 +1,1 @@
+//! A full session over anything that can only run a command.

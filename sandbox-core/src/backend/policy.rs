@@ -1,0 +1,125 @@
+//! The checks that come before every provision and resume.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::manifest::{Mount, Network};
+use crate::{
+    Capabilities, ErrorKind, Grant, Grants, HostEnvironment, Manifest, ProvisionOptions, Result,
+};
+use crate::{ResumeOptions, SandboxError, SecretSource, Secrets};
+
+/// A client's secret source, and what it lets snapshots have. Clones share what they have learnt.
+#[derive(Clone)]
+pub struct Policy {
+    source: Arc<dyn SecretSource>,
+    allow: Grants,
+    /// The very secrets, mounts, capabilities and networks of this client's own manifests.
+    provisioned: Arc<Mutex<BTreeSet<(Grant, String)>>>,
+}
+
+/// Takes secrets from the host's environment, and allows nothing.
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            source: Arc::new(HostEnvironment),
+            allow: Grants::default(),
+            provisioned: Arc::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// Sets where secrets come from.
+    #[must_use]
+    pub fn secret_source(self, source: impl SecretSource + 'static) -> Self {
+        Self { source: Arc::new(source), ..self }
+    }
+
+    /// Sets what every snapshot may have.
+    #[must_use]
+    pub fn allow(self, grants: impl Into<Grants>) -> Self {
+        Self { allow: grants.into(), ..self }
+    }
+
+    /// Checks a provision against the backend's capabilities, and returns its secrets.
+    pub async fn admit_provision(
+        &self,
+        capabilities: &Capabilities,
+        manifest: &Manifest,
+        options: &ProvisionOptions,
+    ) -> Result<Secrets> {
+        options.check()?;
+        capabilities.check(manifest)?;
+        let secrets = self.secrets(manifest).await?;
+        self.provisioned.lock().unwrap_or_else(PoisonError::into_inner).extend(requests(manifest));
+        Ok(secrets)
+    }
+
+    /// Checks a snapshot's settings against the capabilities and the grants, and returns its secrets.
+    pub async fn admit_resume(
+        &self,
+        capabilities: &Capabilities,
+        settings: &Manifest,
+        options: &ResumeOptions,
+    ) -> Result<Secrets> {
+        options.sandbox.check()?;
+        capabilities.check(settings)?;
+        self.check_grants(settings, &options.allow)?;
+        self.secrets(settings).await
+    }
+
+    /// The secrets that a sandbox's settings name, for starting it again.
+    pub async fn secrets(&self, settings: &Manifest) -> Result<Secrets> {
+        Secrets::resolve(&*self.source, settings.secrets()).await
+    }
+
+    fn check_grants(&self, settings: &Manifest, allow: &Grants) -> Result<()> {
+        let provisioned = self.provisioned.lock().unwrap_or_else(PoisonError::into_inner);
+        let refused: Vec<_> = requests(settings)
+            .filter(|request| {
+                !(allow.contains(request.0)
+                    || self.allow.contains(request.0)
+                    || provisioned.contains(request))
+            })
+            .collect();
+        if refused.is_empty() {
+            return Ok(());
+        }
+        let wanted: Vec<_> = refused.iter().map(|(_, what)| what.as_str()).collect();
+        let grants: BTreeSet<_> = refused.iter().map(|(grant, _)| grant.to_string()).collect();
+        Err(SandboxError::new(
+            ErrorKind::NotAllowed,
+            format!("the snapshot asks for {}", wanted.join(", ")),
+        )
+        .with_hint(format!(
+            "if you trust it, pass --allow {} or set ResumeOptions::allow",
+            Vec::from_iter(grants).join(",")
+        )))
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy").field("allow", &self.allow).finish_non_exhaustive()
+    }
+}
+
+fn requests(manifest: &Manifest) -> impl Iterator<Item = (Grant, String)> {
+    let secrets =
+        manifest.secrets().iter().map(|name| (Grant::Secrets, format!("the secret {name}")));
+    let capabilities = manifest
+        .add_capabilities()
+        .iter()
+        .map(|name| (Grant::Capabilities, format!("the capability {name}")));
+    let mounts = manifest.mounts().iter().filter_map(|mount| match mount {
+        Mount::Bind { source, access, .. } => {
+            Some((Grant::Mounts, format!("the host path {source:?} ({access:?})")))
+        }
+        Mount::Tmpfs { .. } => None,
+    });
+    let network = Some(manifest.network()).filter(|network| **network != Network::None);
+    let network = network.map(|network| (Grant::Network, format!("the network {network}")));
+    secrets.chain(mounts).chain(capabilities).chain(network)
+}

@@ -1,0 +1,88 @@
+//! Applies a manifest's entries and setup through any session.
+
+use crate::copy::{Batcher, copy_in};
+use crate::manifest::Entry;
+use crate::process::Capture;
+use crate::{
+    Change, Command, CopyOptions, ErrorKind, Manifest, OutputLimit, ProcessEvent, Progress,
+    ProgressEvent,
+};
+use crate::{Result, SandboxError, SandboxSession, SessionExt};
+
+/// How much of a failed setup command's output its error shows.
+const SETUP_TAIL_BYTES: usize = 4 << 10;
+
+/// Puts `entries` in place, in order, in as few calls as their sizes allow.
+pub async fn apply_entries(
+    session: &dyn SandboxSession,
+    entries: &[Entry],
+    progress: &Progress,
+) -> Result<()> {
+    let mut batch = Batcher::new(session);
+    let copying = CopyOptions::default().progress(progress.clone());
+    let mut folder_modes = Vec::new();
+    for entry in entries {
+        let path = entry.path().clone();
+        match entry {
+            Entry::File { content, mode, .. } => {
+                batch.push(Change::Write { path, content: content.clone(), mode: *mode }).await?;
+            }
+            Entry::Directory { mode, .. } => {
+                folder_modes.extend(mode.map(|mode| Change::SetMode { path: path.clone(), mode }));
+                batch.push(Change::CreateDir { path }).await?;
+            }
+            Entry::Symlink { target, .. } => {
+                batch.push(Change::Symlink { path, target: target.clone() }).await?
+            }
+            Entry::Host { source, exclude, .. } => {
+                batch.flush().await?;
+                copy_in(session, source, &path, copying.clone().exclude(exclude.clone())).await?;
+            }
+            Entry::GitRepo { url, reference, .. } => {
+                batch.flush().await?;
+                progress.emit(ProgressEvent::Clone { url: url.to_string() });
+                let clone = super::git::clone(url, reference).await?;
+                copy_in(session, clone.path(), &path, copying.clone()).await?;
+            }
+        }
+    }
+    // Last, so that a read-only folder can still get its entries.
+    for change in folder_modes.into_iter().rev() {
+        batch.push(change).await?;
+    }
+    batch.flush().await
+}
+
+/// Runs the manifest's setup commands in order. The first to fail is a `CommandFailed` error that
+/// holds the end of its output, with secrets masked.
+pub async fn run_setup(
+    session: &dyn SandboxSession,
+    manifest: &Manifest,
+    progress: &Progress,
+) -> Result<()> {
+    for line in manifest.setup() {
+        progress.emit(ProgressEvent::Setup { command: line.clone() });
+        let secrets = session.identity().await?.secrets;
+        let mut process =
+            session.spawn(Command::shell(line).timeout(manifest.setup_timeout())).await?;
+        // Keep enough more that a secret which straddles the cut is still masked whole.
+        let longest = secrets.expose().map(|(_, value)| value.len()).max().unwrap_or(0);
+        let mut tail = Capture::new(OutputLimit::tail(SETUP_TAIL_BYTES + longest));
+        while let Some(event) = process.next().await? {
+            if let ProcessEvent::Stdout(bytes) | ProcessEvent::Stderr(bytes) = event {
+                tail.push(&bytes);
+                progress.emit(ProgressEvent::SetupOutput(bytes));
+            }
+        }
+        let status = process.wait().await?;
+        if !status.success() {
+            let output = tail.finish().excerpt(&secrets, SETUP_TAIL_BYTES);
+            let message = format!("the setup command `{}` {status}{output}", secrets.mask(line));
+            return Err(SandboxError::new(ErrorKind::CommandFailed, message).with_hint(
+                "setup has no network unless setup_network gives it one, and package installers need \
+                 add_capabilities = [\"CHOWN\", \"DAC_OVERRIDE\", \"FOWNER\", \"SETGID\", \"SETUID\"]",
+            ));
+        }
+    }
+    Ok(())
+}

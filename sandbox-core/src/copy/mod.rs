@@ -1,0 +1,76 @@
+//! Trees between the host and a sandbox, in bounded memory.
+
+mod inward;
+mod outward;
+
+use sandbox_fs::setters;
+
+pub(crate) use inward::{Batcher, copy_in, exclusions};
+pub(crate) use outward::copy_out;
+
+use crate::{IgnoreFiles, Progress, ProgressEvent, Result, SandboxError, SandboxPath};
+
+/// Files up to this size travel whole, many to a call. Larger ones are streamed.
+pub(crate) const INLINE_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_FILES: usize = 1_000;
+
+/// What a copy takes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CopyOptions {
+    /// What to leave out, in gitignore syntax, relative to the copied folder.
+    pub exclude: Vec<String>,
+    /// By default, ignore files are disregarded.
+    pub ignore_files: IgnoreFiles,
+    /// Refuse a tree with more bytes than this, before copying any; 64 GiB by default.
+    pub max_bytes: u64,
+    /// Refuse a tree with more entries than this; 2,000,000 by default.
+    pub max_entries: usize,
+    /// Where [`ProgressEvent::Copy`] goes.
+    pub progress: Progress,
+}
+
+impl Default for CopyOptions {
+    fn default() -> Self {
+        Self {
+            exclude: Vec::new(),
+            ignore_files: IgnoreFiles::Disregard,
+            max_bytes: 64 << 30,
+            max_entries: 2_000_000,
+            progress: Progress::default(),
+        }
+    }
+}
+
+impl CopyOptions {
+    setters!(exclude: Vec<String>, ignore_files: IgnoreFiles, max_bytes: u64, max_entries: usize, progress: Progress);
+
+    fn admit(&self, entries: usize, bytes: u64) -> Result<()> {
+        if entries > self.max_entries || bytes > self.max_bytes {
+            let message = format!(
+                "the tree has more than {} entries or {} bytes",
+                self.max_entries, self.max_bytes
+            );
+            return Err(SandboxError::exceeded(message)
+                .with_hint("exclude some of it, or raise the copy's limits"));
+        }
+        Ok(())
+    }
+
+    fn report(&self, bytes: u64, total: u64) {
+        self.progress.emit(ProgressEvent::Copy { bytes, total });
+    }
+}
+
+/// What a copy did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CopyReport {
+    /// How many regular files it copied.
+    pub files: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// The FIFOs, sockets and devices that it left out, relative to the copied folder.
+    pub skipped: Vec<SandboxPath>,
+}

@@ -1,0 +1,159 @@
+//! Names for sandboxes, snapshots, processes and namespaces.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, SandboxError};
+
+const SNAPSHOT_MARK: &str = "snap-";
+
+macro_rules! text_id {
+    ($(#[$doc:meta])* $name:ident, $valid:expr, $what:literal, $form:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            /// The text, which parses back to the same value.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = SandboxError;
+
+            fn try_from(text: String) -> Result<Self> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(&text) {
+                    return Ok(Self(text));
+                }
+                Err(SandboxError::invalid(concat!("not ", $what)).with_subject(format!("{text:?}")).with_hint($form))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = SandboxError;
+
+            fn from_str(text: &str) -> Result<Self> {
+                text.trim().to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+text_id!(
+    /// Names one sandbox, as `<backend>-<id>`. Its text is all that another process needs to attach.
+    SessionHandle,
+    |text| text.split_once('-').is_some_and(|(backend, id)| is_word(backend) && is_word(id)),
+    "a sandbox handle",
+    "a handle looks like docker-3f9a1c0b72de"
+);
+
+text_id!(
+    /// Names one snapshot, as `<backend>-snap-<id>`.
+    SnapshotId,
+    |text| text.split_once('-').is_some_and(|(backend, rest)| {
+        is_word(backend) && rest.strip_prefix(SNAPSHOT_MARK).is_some_and(is_word)
+    }),
+    "a snapshot id",
+    "a snapshot id looks like docker-snap-3f9a1c0b72de"
+);
+
+text_id!(
+    /// Names one managed process. It means nothing in any other sandbox, a resumed one included.
+    ProcessId,
+    is_word,
+    "a process id",
+    "a process id is up to 64 lowercase letters and digits"
+);
+
+text_id!(
+    /// Keeps one user's or one test run's sandboxes and snapshots apart from the rest in listings,
+    /// names and cleanup. It is not access control. The default is `default`.
+    Namespace,
+    |text| text.len() <= 40 && text.split('-').all(is_word),
+    "a namespace",
+    "a namespace is up to 40 lowercase letters, digits and single inner hyphens"
+);
+
+impl SessionHandle {
+    /// Joins a backend's name and its own id, each of lowercase letters and digits.
+    pub fn new(backend: &str, id: &str) -> Result<Self> {
+        format!("{backend}-{id}").try_into()
+    }
+
+    /// The backend that made it.
+    pub fn backend(&self) -> &str {
+        backend_of(&self.0)
+    }
+
+    /// The backend's own id.
+    pub fn id(&self) -> &str {
+        id_of(&self.0)
+    }
+
+    /// The backend's own id, or an error if another backend made it.
+    pub fn id_for(&self, backend: &str) -> Result<&str> {
+        id_for(&self.0, backend)
+    }
+}
+
+impl SnapshotId {
+    /// Joins a backend's name and its own id, each of lowercase letters and digits.
+    pub fn new(backend: &str, id: &str) -> Result<Self> {
+        format!("{backend}-{SNAPSHOT_MARK}{id}").try_into()
+    }
+
+    /// The backend that made it.
+    pub fn backend(&self) -> &str {
+        backend_of(&self.0)
+    }
+
+    /// The backend's own id.
+    pub fn id(&self) -> &str {
+        id_of(&self.0)
+    }
+
+    /// The backend's own id, or an error if another backend made it.
+    pub fn id_for(&self, backend: &str) -> Result<&str> {
+        id_for(&self.0, backend)
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+}
+
+fn backend_of(text: &str) -> &str {
+    text.split('-').next().unwrap_or(text)
+}
+
+fn id_of(text: &str) -> &str {
+    text.rsplit('-').next().unwrap_or(text)
+}
+
+fn id_for<'a>(text: &'a str, backend: &str) -> Result<&'a str> {
+    let owner = backend_of(text);
+    if owner == backend {
+        return Ok(id_of(text));
+    }
+    Err(SandboxError::invalid(format!("belongs to the {owner} backend, not to {backend}"))
+        .with_subject(text)
+        .with_hint(format!("use a {owner} client")))
+}

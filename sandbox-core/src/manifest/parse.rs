@@ -1,0 +1,118 @@
+//! Manifests from TOML and JSON.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::fields::Fields;
+use super::{Manifest, ManifestBuilder};
+use crate::limits::MANIFEST_BYTES;
+use crate::{Result, SandboxError};
+
+impl Manifest {
+    /// Parses TOML. Relative host paths are taken from the current folder.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        toml_fields(text)?.build()
+    }
+
+    /// Parses JSON. Relative host paths are taken from the current folder.
+    pub fn from_json(text: &str) -> Result<Self> {
+        json_fields(text)?.build()
+    }
+
+    /// Reads a TOML or JSON file, in UTF-8 or in UTF-16 with a byte order mark. Relative host paths
+    /// are taken from the file's folder.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let read = || {
+            let mut bytes = Vec::new();
+            std::fs::File::open(path)?.take(MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            within_limit(bytes.len())?;
+            let text = decode(bytes)?;
+            // No TOML document starts with a brace.
+            let is_json = without_mark(&text).trim_start().starts_with('{')
+                || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+            let fields = if is_json { json_fields(&text) } else { toml_fields(&text) }?;
+            fields.build_in(path.parent().unwrap_or(path))
+        };
+        read().map_err(|error| error.with_subject(path.display()))
+    }
+}
+
+fn toml_fields(text: &str) -> Result<ManifestBuilder> {
+    within_limit(text.len())?;
+    // A script in a multi-line string must not depend on the editor that saved the manifest.
+    let text = without_mark(text).replace("\r\n", "\n");
+    toml::from_str::<Fields>(&text).map(ManifestBuilder).map_err(|error| {
+        let before =
+            error.span().and_then(|span| text.as_bytes().get(..span.start)).unwrap_or_default();
+        explain(before.iter().filter(|byte| **byte == b'\n').count() + 1, error.message())
+    })
+}
+
+fn json_fields(text: &str) -> Result<ManifestBuilder> {
+    within_limit(text.len())?;
+    let text = without_mark(text);
+    // Serde would take an array as the fields in order.
+    if text.trim_start().starts_with('[') {
+        return Err(explain(1, "a manifest is an object, not an array"));
+    }
+    serde_json::from_str::<Fields>(text).map(ManifestBuilder).map_err(|error| {
+        let message = error.to_string();
+        explain(error.line(), message.rsplit_once(" at line ").map_or(&message, |(cause, _)| cause))
+    })
+}
+
+fn without_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+fn within_limit(bytes: usize) -> Result<()> {
+    if bytes > MANIFEST_BYTES {
+        return Err(SandboxError::exceeded(format!(
+            "a manifest may be at most {} MiB",
+            MANIFEST_BYTES >> 20
+        ))
+        .with_hint("bring large files in with a `host` entry"));
+    }
+    Ok(())
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let from_pair = match bytes.first_chunk() {
+        Some([0xff, 0xfe]) => u16::from_le_bytes,
+        Some([0xfe, 0xff]) => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                let line = valid.split(|byte| *byte == b'\n').count();
+                explain(line, "the text is not UTF-8").with_hint("save the manifest as UTF-8")
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    let text = String::from_utf16(&pairs.iter().copied().map(from_pair).collect::<Vec<_>>());
+    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| {
+        SandboxError::invalid("the text is broken UTF-16").with_hint("save the manifest as UTF-8")
+    })
+}
+
+/// Words a parser's message, and names the nearest known key or value for an unknown one.
+fn explain(line: usize, message: &str) -> SandboxError {
+    let unknown =
+        [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(
+            |(start, what)| Some((what, message.strip_prefix(start)?.rsplit_once("`, expected ")?)),
+        );
+    let Some((what, (word, known))) = unknown else {
+        let message = &message[..message.floor_char_boundary(500)];
+        return SandboxError::invalid(format!("line {line}: {}", message.trim_end()));
+    };
+    let word = &word[..word.floor_char_boundary(100)];
+    let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
+    let likeness = |candidate: &str| strsim::jaro_winkler(&word.to_lowercase(), candidate);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&"");
+    SandboxError::invalid(format!(
+        "line {line}: unknown {what} `{}`; the nearest known {what} is `{nearest}`",
+        word.escape_debug()
+    ))
+    .with_hint(format!("the {what}s here are {}", known.join(", ")))
+}

@@ -1,0 +1,228 @@
+//! What to run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::limits::{ARGUMENT_BYTES, COMMAND_BYTES};
+use crate::{Feature, OutputLimit, Result, SandboxError, SandboxPath, SessionInfo, TerminalSize};
+
+/// What a command reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stdin {
+    /// Nothing: it is at its end at once.
+    Null,
+    /// These bytes, then the end.
+    Bytes(Bytes),
+    /// Whatever is written through [`ProcessControl`](crate::ProcessControl).
+    Piped,
+}
+
+/// How long a command may run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timeout {
+    /// The manifest's `command_timeout` for `exec`, and no limit otherwise.
+    #[default]
+    Default,
+    /// No limit.
+    Never,
+    /// This long, not counting time for which the sandbox is paused.
+    After(Duration),
+}
+
+impl From<Duration> for Timeout {
+    fn from(duration: Duration) -> Self {
+        Self::After(duration)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Program {
+    Shell(String),
+    Argv(Vec<String>),
+}
+
+/// A line for the manifest's shell, or a program with its arguments.
+///
+/// ```
+/// use std::time::Duration;
+/// use sandbox_core::{Command, OutputLimit};
+///
+/// let tests = Command::argv(["cargo", "test"])
+///     .cwd("app")
+///     .env("RUST_BACKTRACE", "1")
+///     .timeout(Duration::from_secs(600))
+///     .output_limit(OutputLimit::tail(64 << 10));
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Command {
+    program: Program,
+    cwd: Option<SandboxPath>,
+    env: BTreeMap<String, String>,
+    pub(crate) stdin: Option<Stdin>,
+    timeout: Timeout,
+    pub(crate) output_limit: OutputLimit,
+    terminal: Option<TerminalSize>,
+}
+
+impl Command {
+    /// A line for the manifest's shell. Pass untrusted text by [`argv`](Self::argv),
+    /// [`env`](Self::env) or [`stdin`](Self::stdin), never by building a line from it.
+    pub fn shell(line: impl Into<String>) -> Self {
+        Self::new(Program::Shell(line.into()))
+    }
+
+    /// A program, looked up in `PATH`, and its arguments. No shell is involved.
+    pub fn argv(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Program::Argv(argv.into_iter().map(Into::into).collect()))
+    }
+
+    fn new(program: Program) -> Self {
+        let (cwd, env, stdin, timeout, output_limit, terminal) = Default::default();
+        Self { program, cwd, env, stdin, timeout, output_limit, terminal }
+    }
+
+    /// Sets the folder to start in: relative to the workspace, or anywhere in the sandbox.
+    pub fn cwd(self, cwd: impl Into<SandboxPath>) -> Self {
+        Self { cwd: Some(cwd.into()), ..self }
+    }
+
+    /// Sets an environment variable, on top of the image's and the manifest's.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Gives it these bytes to read.
+    pub fn stdin(self, bytes: impl Into<Bytes>) -> Self {
+        self.stdin_from(Stdin::Bytes(bytes.into()))
+    }
+
+    /// Sets what it reads. By default that is nothing, or [`Stdin::Piped`] for a managed process.
+    pub fn stdin_from(self, stdin: Stdin) -> Self {
+        Self { stdin: Some(stdin), ..self }
+    }
+
+    /// Sets how long it may run before its whole process tree is killed.
+    pub fn timeout(self, timeout: impl Into<Timeout>) -> Self {
+        Self { timeout: timeout.into(), ..self }
+    }
+
+    /// Sets how much of each stream `exec` keeps.
+    pub fn output_limit(self, output_limit: OutputLimit) -> Self {
+        Self { output_limit, ..self }
+    }
+
+    /// Runs it on a terminal, whose size is set before it starts. All output is then stdout, and
+    /// stdin stays open.
+    pub fn terminal(self, size: TerminalSize) -> Self {
+        Self { terminal: Some(size), ..self }
+    }
+
+    /// Validates the command and fills in what the session decides.
+    pub(crate) fn launch(
+        &self,
+        session: &SessionInfo,
+        default_timeout: Option<Duration>,
+    ) -> Result<Launch> {
+        let argv = match &self.program {
+            Program::Shell(line) => [session.settings.shell(), vec![line.clone()]].concat(),
+            Program::Argv(argv) => argv.clone(),
+        };
+        if argv.first().is_none_or(String::is_empty) {
+            return Err(SandboxError::invalid("the command names no program"));
+        }
+        argv.iter().try_for_each(|argument| check_argument(argument))?;
+        self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        let texts = argv.iter().chain(self.env.keys()).chain(self.env.values());
+        if texts.map(|text| text.len() + size_of::<usize>()).sum::<usize>() > COMMAND_BYTES {
+            return Err(too_long("a command's arguments and environment", COMMAND_BYTES));
+        }
+        if let Some(size) = self.terminal {
+            session.capabilities.require(Feature::Terminals)?;
+            size.check()?;
+        }
+        Ok(Launch {
+            argv,
+            cwd: self.cwd.clone().unwrap_or_else(|| ".".into()),
+            env: self.env.clone(),
+            pipe_stdin: self.terminal.is_some() || !matches!(self.stdin, None | Some(Stdin::Null)),
+            timeout: match self.timeout {
+                Timeout::Default => default_timeout,
+                Timeout::Never => None,
+                Timeout::After(duration) => Some(duration),
+            },
+            terminal: self.terminal,
+        })
+    }
+}
+
+/// Shows the names of environment variables, but not their values.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Command");
+        fields
+            .field("program", &self.program)
+            .field("cwd", &self.cwd)
+            .field("env", &self.env.keys());
+        fields.field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+/// A validated [`Command`], as a backend gets it.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The program and its arguments; never empty. A shell line is the last argument of the shell.
+    pub argv: Vec<String>,
+    /// The folder to start in, relative to the workspace or absolute. It is not confined.
+    pub cwd: SandboxPath,
+    /// The command's own variables, which go on top of the image's, the manifest's and the secrets.
+    pub env: BTreeMap<String, String>,
+    /// Whether stdin is open for writing, rather than empty.
+    pub pipe_stdin: bool,
+    /// When to kill the process tree.
+    pub timeout: Option<Duration>,
+    /// The terminal to run on.
+    pub terminal: Option<TerminalSize>,
+}
+
+/// Shows the names of environment variables, but not their values.
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Launch");
+        fields.field("argv", &self.argv).field("cwd", &self.cwd).field("env", &self.env.keys());
+        fields.field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn check_argument(text: &str) -> Result<()> {
+    if text.contains('\0') {
+        return Err(SandboxError::invalid("a command cannot hold a NUL byte")
+            .with_hint("pass such data on stdin"));
+    }
+    if text.len() > ARGUMENT_BYTES {
+        return Err(too_long("a shell line, argument or variable", ARGUMENT_BYTES));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_variable(name: &str, value: &str) -> Result<()> {
+    // What follows an `=` is a value, which may be secret.
+    let shown = name.split('=').next().unwrap_or_default().escape_debug();
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return Err(SandboxError::invalid("a variable's name cannot be empty, or hold `=` or NUL")
+            .with_subject(shown));
+    }
+    check_argument(&[name, "=", value].concat()).map_err(|error| error.with_subject(shown))
+}
+
+fn too_long(what: &str, limit: usize) -> SandboxError {
+    SandboxError::exceeded(format!("{what} may be at most {limit} bytes"))
+        .with_hint("write the text to a file, or pass it on stdin")
+}

@@ -1,0 +1,143 @@
+//! A caller's handle on a managed process.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::Mutex;
+
+use super::terminal::Emulator;
+use crate::error::Context;
+use crate::{
+    Ending, ExitStatus, PollOptions, ProcessId, ProcessManager, ProcessOutput, Receipt, Result,
+};
+use crate::{SandboxError, Screen, Signal, TerminalSize};
+
+/// A process that belongs to its sandbox. Dropping this leaves it running, and any client can pick
+/// it up again by its [`id`](Self::id).
+///
+/// ```no_run
+/// # use sandbox_core::{prelude::*, PollOptions};
+/// # async fn demo(session: &dyn SandboxSession) -> Result<(), SandboxError> {
+/// let python = session.start_process(Command::argv(["python3", "-iu"])).await?;
+/// python.write("print(6 * 7)\n").await?;
+/// let wait = std::time::Duration::from_secs(1);
+/// let output = python.poll(PollOptions::default().wait(wait)).await?;
+/// println!("{}", output.text());
+/// python.release().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct ManagedProcess {
+    manager: Arc<dyn ProcessManager>,
+    id: ProcessId,
+    /// Made on the first call of `screen`.
+    emulator: Arc<Mutex<Option<Emulator>>>,
+}
+
+impl ManagedProcess {
+    pub(super) fn new(manager: Arc<dyn ProcessManager>, id: ProcessId) -> Self {
+        Self { manager, id, emulator: Arc::default() }
+    }
+
+    /// Its id in this sandbox.
+    pub fn id(&self) -> &ProcessId {
+        &self.id
+    }
+
+    /// Writes to its stdin, or types on its terminal: `"\x03"` there is Ctrl-C.
+    pub async fn write(&self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let bytes = Bytes::copy_from_slice(bytes.as_ref());
+        self.manager.control(&self.id).write_stdin(bytes).await.during("write_stdin", &self.id)
+    }
+
+    /// Ends its input; on a terminal, by typing Ctrl-D.
+    pub async fn close_stdin(&self) -> Result<()> {
+        self.manager.control(&self.id).close_stdin().await.during("close_stdin", &self.id)
+    }
+
+    /// Sends a signal to its process group; on a terminal, to the foreground group.
+    pub async fn signal(&self, signal: Signal) -> Result<()> {
+        self.manager.control(&self.id).signal(signal).await.during("signal", &self.id)
+    }
+
+    /// Changes the size of its terminal.
+    pub async fn resize(&self, size: TerminalSize) -> Result<()> {
+        size.check()?;
+        // What was printed at the old size must be drawn at the old size.
+        if let Some(emulator) = &mut *self.emulator.lock().await {
+            self.catch_up(emulator).await?;
+        }
+        self.manager.control(&self.id).resize(size).await.during("resize", &self.id)
+    }
+
+    /// Its output from a cursor on. Reading takes nothing away, so readers do not disturb each other.
+    pub async fn poll(&self, options: PollOptions) -> Result<ProcessOutput> {
+        self.manager.poll(&self.id, options).await.during("poll", &self.id)
+    }
+
+    /// Its output from `cursor` on as it comes, until a page that [is the last](ProcessOutput::is_last).
+    pub fn stream(&self, cursor: u64) -> BoxStream<'static, Result<ProcessOutput>> {
+        let pages =
+            stream::try_unfold((self.clone(), Some(cursor)), |(process, cursor)| async move {
+                let Some(cursor) = cursor else { return Ok(None) };
+                let options = PollOptions::default().cursor(cursor).wait(Duration::from_secs(60));
+                loop {
+                    let output = process.poll(options).await?;
+                    if output.is_last() || output.page.cursor != cursor {
+                        let next = (!output.is_last()).then_some(output.page.cursor);
+                        return Ok(Some((output, (process, next))));
+                    }
+                }
+            });
+        pages.boxed()
+    }
+
+    /// What its terminal shows now, drawn on the host from the output that is still kept.
+    pub async fn screen(&self) -> Result<Screen> {
+        let listed = self.manager.list().await?.into_iter().find(|info| info.id == self.id);
+        let info = listed.ok_or_else(|| SandboxError::process_not_found(&self.id))?;
+        let size = info.terminal.ok_or_else(|| {
+            SandboxError::invalid("the process has no terminal").with_subject(&self.id)
+        })?;
+        size.check()?;
+        let mut emulator = self.emulator.lock().await;
+        let emulator = emulator.get_or_insert_with(|| Emulator::new(size));
+        emulator.resize(size);
+        self.catch_up(emulator).await?;
+        Ok(emulator.screen())
+    }
+
+    /// How it ended, or `None` if it still runs after `timeout`.
+    pub async fn wait(&self, timeout: Duration) -> Result<Option<ExitStatus>> {
+        self.manager.wait(&self.id, timeout).await.during("wait", &self.id)
+    }
+
+    /// Ends its whole process tree. Its output can still be read. This can be repeated.
+    pub async fn kill(&self) -> Result<Receipt> {
+        self.manager.end(&self.id, Ending::Kill).await.during("kill", &self.id)
+    }
+
+    /// Ends its whole process tree, and frees its id and its output.
+    pub async fn release(&self) -> Result<Receipt> {
+        self.manager.end(&self.id, Ending::Release).await.during("release", &self.id)
+    }
+
+    /// One page holds all that is kept, so a process that never stops printing cannot hold this up.
+    async fn catch_up(&self, emulator: &mut Emulator) -> Result<()> {
+        let options =
+            PollOptions::default().cursor(emulator.cursor).limit(crate::limits::KEPT_OUTPUT_BYTES);
+        let output = self.poll(options).await?;
+        emulator.draw(&output.bytes());
+        emulator.cursor = output.page.cursor;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ManagedProcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ManagedProcess").field(&self.id).finish()
+    }
+}

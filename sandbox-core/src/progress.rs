@@ -1,0 +1,71 @@
+//! News from slow calls.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// One piece of news.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProgressEvent {
+    /// An image is being pulled.
+    Pull {
+        /// The image.
+        image: String,
+        /// The layer that this event is about, if any.
+        layer: Option<String>,
+        /// The engine's word for what is happening.
+        status: String,
+        /// The layer's bytes so far and in all, where known.
+        bytes: Option<(u64, u64)>,
+    },
+    /// A repository is being cloned.
+    Clone {
+        /// Its address, without credentials.
+        url: String,
+    },
+    /// Files are being copied.
+    Copy {
+        /// The bytes copied so far.
+        bytes: u64,
+        /// The bytes to copy in all.
+        total: u64,
+    },
+    /// A setup command is starting.
+    Setup {
+        /// Its line.
+        command: String,
+    },
+    /// A setup command printed this. It is unmasked and comes from the sandbox: treat it as hostile.
+    SetupOutput(Bytes),
+    /// The backend is waiting for something, such as a node.
+    Waiting {
+        /// For what.
+        reason: String,
+    },
+}
+
+/// Where [`ProgressEvent`]s go. The default drops them.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<dyn Fn(ProgressEvent) + Send + Sync>>);
+
+impl Progress {
+    /// Sends events to `listener`, which should return quickly.
+    pub fn new(listener: impl Fn(ProgressEvent) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(listener)))
+    }
+
+    /// Reports an event.
+    pub fn emit(&self, event: ProgressEvent) {
+        if let Some(listener) = &self.0 {
+            listener(event);
+        }
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
+    }
+}
