@@ -1,0 +1,5 @@
+//! Checkpoints as plain tar files.
+
+mod export;
+mod import;
+mod parse;

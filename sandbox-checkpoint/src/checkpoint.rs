@@ -1,0 +1,274 @@
+//! One saved state of a workspace, and its place in history.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use sandbox_core::tree::{ScanOptions, Skipped, Tree};
+use sandbox_core::{Digest, Result, SandboxError};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{exceeded, invalid};
+
+const LABEL_BYTES: usize = 256;
+const EXCLUDE_BYTES: usize = 1 << 20;
+
+/// Names one [`Checkpoint`]: 64 hexadecimal digits. `{id:.12}` prints the first twelve.
+///
+/// Saving the same workspace twice gives two ids and one [digest](Checkpoint::digest).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct CheckpointId(pub(crate) Digest);
+
+impl fmt::Display for CheckpointId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for CheckpointId {
+    type Err = SandboxError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self).map_err(|_| invalid("a checkpoint id is 64 hexadecimal digits"))
+    }
+}
+
+/// How a checkpoint is made, from a sandbox or from an archive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CheckpointOptions {
+    /// A name to [find](crate::Store::find) it by: one line of at most 256 bytes.
+    pub label: Option<String>,
+    /// What to leave out, in gitignore syntax. Rewinding to the checkpoint leaves it alone.
+    pub exclude: Vec<String>,
+    /// Larger files are skipped and reported. By default 16 GiB.
+    pub max_file_size: u64,
+    /// A workspace whose files add up to more is refused. By default 64 GiB.
+    pub max_total_size: u64,
+    /// Write every object, even those that the store seems to have, which mends damaged ones.
+    pub repair: bool,
+}
+
+impl Default for CheckpointOptions {
+    fn default() -> Self {
+        Self {
+            label: None,
+            exclude: Vec::new(),
+            max_file_size: ScanOptions::default().max_file_size,
+            max_total_size: 64 << 30,
+            repair: false,
+        }
+    }
+}
+
+impl CheckpointOptions {
+    /// Sets [`label`](field@Self::label).
+    #[must_use]
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Sets [`max_file_size`](field@Self::max_file_size).
+    #[must_use]
+    pub fn max_file_size(self, max_file_size: u64) -> Self {
+        Self { max_file_size, ..self }
+    }
+
+    /// Sets [`max_total_size`](field@Self::max_total_size).
+    #[must_use]
+    pub fn max_total_size(self, max_total_size: u64) -> Self {
+        Self { max_total_size, ..self }
+    }
+
+    /// Sets [`repair`](field@Self::repair).
+    #[must_use]
+    pub fn repair(self, repair: bool) -> Self {
+        Self { repair, ..self }
+    }
+
+    /// Adds patterns to [`exclude`](field@Self::exclude).
+    #[must_use]
+    pub fn exclude(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.exclude.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let bad =
+            |it: &str| !(1..=LABEL_BYTES).contains(&it.len()) || it.contains(char::is_control);
+        if self.label.as_deref().is_some_and(bad) {
+            return Err(invalid(format!("a label is one line of 1 to {LABEL_BYTES} bytes")));
+        }
+        if self.exclude.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > EXCLUDE_BYTES {
+            return Err(exceeded(format!("excludes may take at most {EXCLUDE_BYTES} bytes")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_total(&self, bytes: u64) -> Result<()> {
+        let limit = self.max_total_size;
+        if bytes > limit {
+            let message = format!("the files add up to {bytes} bytes, and the limit is {limit}");
+            return Err(exceeded(message).with_hint("exclude some, or raise max_total_size"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn scope(&self) -> ScanOptions {
+        ScanOptions::default().exclude(self.exclude.clone()).max_file_size(self.max_file_size)
+    }
+}
+
+/// What a workspace held and its tree does not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    pub(crate) paths: Vec<Skipped>,
+    pub(crate) count: u64,
+}
+
+impl LeftOut {
+    pub(crate) fn is_complete(&self) -> bool {
+        self.count <= self.paths.len() as u64
+    }
+}
+
+/// A checkpoint as it is stored. Its id is the hash of this JSON.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Body {
+    digest: Digest,
+    parent: Option<CheckpointId>,
+    label: Option<String>,
+    created_nanos: u64,
+    entries: u64,
+    size: u64,
+    exclude: Vec<String>,
+    max_file_size: u64,
+    skipped: LeftOut,
+}
+
+/// A saved workspace: the digest of its tree, with its history beside it. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    id: CheckpointId,
+    body: Arc<Body>,
+    encoded: Arc<str>,
+}
+
+impl Checkpoint {
+    pub(crate) fn new(
+        root: &Tree,
+        parent: Option<CheckpointId>,
+        options: &CheckpointOptions,
+        skipped: LeftOut,
+    ) -> Result<Self> {
+        let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let body = Body {
+            digest: root.digest(),
+            parent,
+            label: options.label.clone(),
+            created_nanos: age.as_nanos() as u64,
+            entries: root.totals().entries,
+            size: root.totals().bytes,
+            exclude: options.exclude.clone(),
+            max_file_size: options.max_file_size,
+            skipped,
+        };
+        let encoded = serde_json::to_string(&body).map_err(|error| invalid(error.to_string()))?;
+        Ok(Self::assemble(body, &encoded))
+    }
+
+    pub(crate) fn decode(encoded: &str) -> Option<Self> {
+        Some(Self::assemble(serde_json::from_str(encoded).ok()?, encoded))
+    }
+
+    fn assemble(body: Body, encoded: &str) -> Self {
+        let id = CheckpointId(Digest::of(encoded.as_bytes()));
+        Self { id, body: Arc::new(body), encoded: encoded.into() }
+    }
+
+    pub(crate) fn encoded(&self) -> &str {
+        &self.encoded
+    }
+
+    /// The scan that sees what this checkpoint saw.
+    pub(crate) fn scope(&self) -> ScanOptions {
+        let scope = ScanOptions::default().exclude(self.body.exclude.clone());
+        scope.max_file_size(self.body.max_file_size).known(vec![self.digest()])
+    }
+
+    pub(crate) fn left_out(&self) -> &LeftOut {
+        &self.body.skipped
+    }
+
+    /// Its id.
+    pub fn id(&self) -> CheckpointId {
+        self.id
+    }
+
+    /// The hash of its content. Equal workspaces have equal digests, on any backend.
+    pub fn digest(&self) -> Digest {
+        self.body.digest
+    }
+
+    /// The checkpoint that its sandbox last made or was rewound to. It may have been removed since.
+    pub fn parent(&self) -> Option<CheckpointId> {
+        self.body.parent
+    }
+
+    /// Its label.
+    pub fn label(&self) -> Option<&str> {
+        self.body.label.as_deref()
+    }
+
+    /// When it was made.
+    pub fn created(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.body.created_nanos)
+    }
+
+    /// How many files, folders and symlinks it holds.
+    pub fn entries(&self) -> u64 {
+        self.body.entries
+    }
+
+    /// The sum of its files' sizes.
+    pub fn size(&self) -> u64 {
+        self.body.size
+    }
+
+    /// The patterns that it was told to leave out.
+    pub fn exclude(&self) -> &[String] {
+        &self.body.exclude
+    }
+
+    /// The first 1,000 paths that it could not keep, and why.
+    pub fn skipped(&self) -> &[Skipped] {
+        &self.body.skipped.paths
+    }
+
+    /// How many paths it could not keep.
+    pub fn skipped_count(&self) -> u64 {
+        self.body.skipped.count
+    }
+}
+
+/// Every accessor's value under its name, with `created` in RFC 3339.
+impl Serialize for Checkpoint {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+        let created = humantime::format_rfc3339_millis(self.created()).to_string();
+        let mut fields = serializer.serialize_struct("Checkpoint", 10)?;
+        fields.serialize_field("id", &self.id)?;
+        fields.serialize_field("digest", &self.digest())?;
+        fields.serialize_field("parent", &self.parent())?;
+        fields.serialize_field("label", &self.label())?;
+        fields.serialize_field("created", &created)?;
+        fields.serialize_field("entries", &self.entries())?;
+        fields.serialize_field("size", &self.size())?;
+        fields.serialize_field("exclude", self.exclude())?;
+        fields.serialize_field("skipped", self.skipped())?;
+        fields.serialize_field("skipped_count", &self.skipped_count())?;
+        fields.end()
+    }
+}

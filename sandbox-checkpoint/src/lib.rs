@@ -1,0 +1,51 @@
+//! Save, rewind, compare and move a sandbox's workspace, on any backend.
+//!
+//! A [`Checkpoint`] is the workspace as a content-addressed tree in a [`Store`]. A [`Checkpointer`]
+//! makes them from a session and rewinds it in place, moving only what differs.
+//!
+//! ```no_run
+//! use sandbox_checkpoint::{Checkpointer, Store};
+//! use sandbox_core::prelude::*;
+//!
+//! async fn demo(sandbox: Sandbox) -> Result<(), SandboxError> {
+//!     let history = Checkpointer::new(&Store::memory(), sandbox.to_shared());
+//!     let before = history.checkpoint().await?;
+//!     sandbox.exec_command("echo two >> notes.txt", None).await?;
+//!     print!("{}", history.diff(&before).await?.patch().await?);
+//!     history.rewind(&before).await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`Pool`] keeps sandboxes ready, and a [`Project`] brings a sandbox's edits back to a local
+//! folder. The feature `s3` adds stores in S3-compatible buckets.
+
+mod archive;
+mod checkpoint;
+mod checkpointer;
+mod compare;
+mod diff;
+mod error;
+mod fetch;
+mod forest;
+mod history;
+mod live;
+mod objects;
+mod pool;
+mod project;
+mod records;
+mod rewind;
+mod storage;
+mod store;
+mod upkeep;
+
+pub use checkpoint::{Checkpoint, CheckpointId, CheckpointOptions};
+pub use checkpointer::Checkpointer;
+pub use diff::{ChangeKind, Diff, DiffOptions, PathChange};
+pub use pool::{Pool, PoolOptions};
+pub use project::Project;
+pub use records::Record;
+pub use rewind::Rewound;
+pub use sandbox_core::tree::{SkipReason, Skipped};
+pub use store::Store;
+pub use upkeep::Collected;

@@ -1,0 +1,218 @@
+//! Puts a checkpoint's files into a sandbox.
+
+mod plan;
+
+use std::collections::HashSet;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use sandbox_core::backend::Pending;
+use sandbox_core::tree::{SkipReason, Skipped};
+use sandbox_core::{Change, ChangeSet, ClientExt, ErrorKind, Manifest, ProvisionOptions, Result};
+use sandbox_core::{SandboxClient, SandboxSession, SessionExt, SessionHandle, WriteOptions};
+use serde::Serialize;
+
+use self::plan::{OPEN, Plan, Step, Unlink};
+use crate::compare::{above, is_within};
+use crate::forest::Forest;
+use crate::live::Live;
+use crate::objects::{BATCH_BYTES, BATCH_COUNT, Blob, Content};
+use crate::{Checkpoint, Store};
+
+/// Up to this many bytes are kept from checking them until writing them. More are read twice.
+const HELD_BYTES: u64 = 32 << 20;
+/// How often obstacles are cleared: each round can uncover more below an unreadable folder.
+const ROUNDS: usize = sandbox_core::limits::DEPTH;
+
+/// What a rewind did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rewound {
+    /// How many files, folders and symlinks it made or replaced.
+    pub written: u64,
+    /// How many it removed.
+    pub removed: u64,
+    /// What no checkpoint can hold, came later than this one, and could not be removed.
+    pub leftover: Vec<Skipped>,
+}
+
+impl Store {
+    /// Makes a sandbox whose workspace is `checkpoint`, whichever backend that came from.
+    ///
+    /// The manifest's entries and setup come first, and then a rewind. A failed or dropped call
+    /// leaves nothing behind.
+    pub async fn provision(
+        &self,
+        client: &dyn SandboxClient,
+        manifest: &Manifest,
+        checkpoint: &Checkpoint,
+        options: ProvisionOptions,
+    ) -> Result<SessionHandle> {
+        Forest::at(self, checkpoint).await?;
+        let handle = client.provision_with(manifest, options).await?;
+        let guard = Pending::sandbox(client.to_shared(), handle.clone());
+        let filled = async { self.rewind(&*client.start(&handle).await?, checkpoint).await }.await;
+        guard.settle(filled).await.map(|_| handle)
+    }
+
+    pub(crate) async fn rewind(
+        &self,
+        session: &dyn SandboxSession,
+        target: &Checkpoint,
+    ) -> Result<Rewound> {
+        let mut rewinder = Rewinder { store: self, session, target, report: Rewound::default() };
+        let done = match rewinder.run(Unlink::IfReadOnly).await {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                rewinder.open_workspace().await;
+                rewinder.run(Unlink::Always).await
+            }
+            done => done,
+        };
+        done.map(|()| rewinder.report).map_err(|error| error.with_operation("rewind"))
+    }
+}
+
+struct Rewinder<'a> {
+    store: &'a Store,
+    session: &'a dyn SandboxSession,
+    target: &'a Checkpoint,
+    report: Rewound,
+}
+
+impl<'a> Rewinder<'a> {
+    async fn run(&mut self, unlink: Unlink) -> Result<()> {
+        let (mut forest, mut round) = (Forest::at(self.store, self.target).await?, 0);
+        let spared: HashSet<_> = self.target.skipped().iter().map(|it| it.path.clone()).collect();
+        loop {
+            let live = forest.scan(self.session, self.target.scope()).await?;
+            let mut deltas = forest.compare(live.root, self.target.digest()).await?;
+            // The checkpoint has no copy of these, even if they can be read by now.
+            let mut occupied: HashSet<_> = spared.iter().flat_map(above).collect();
+            deltas.retain(|delta| delta.after.is_some() || !is_within(&delta.path, &spared));
+            let Live { left_out, holding_excluded, .. } = live;
+            occupied.extend(holding_excluded.iter().flat_map(above));
+            occupied.extend(holding_excluded);
+            let mut obstacles = left_out.paths;
+            obstacles.retain(|obstacle| !is_within(&obstacle.path, &spared));
+
+            let plan = Plan::new(&deltas, &occupied, unlink)?;
+            let contents = self.checked(plan.blobs()).await?;
+            round += 1;
+            if round <= ROUNDS
+                && self.target.left_out().is_complete()
+                && self.clear(&obstacles).await?
+            {
+                continue;
+            }
+            self.apply(plan.steps, contents).await?;
+            self.report =
+                Rewound { written: plan.written, removed: plan.removed, leftover: obstacles };
+            return Ok(());
+        }
+    }
+
+    /// The blobs' contents, all of which have just been read and found intact.
+    async fn checked(&self, blobs: Vec<Blob>) -> Result<BoxStream<'a, Result<Content>>> {
+        if blobs.iter().all(Blob::is_small)
+            && blobs.iter().map(|it| it.size).sum::<u64>() <= HELD_BYTES
+        {
+            let held = self.store.read_blobs(&blobs).await?;
+            return Ok(stream::iter(held).map(Content::Whole).map(Ok).boxed());
+        }
+        self.store.check_blobs(blobs.clone()).await?;
+        Ok(self.store.contents(blobs))
+    }
+
+    /// Opens up or removes what a scan cannot describe, and says whether anything gave way.
+    async fn clear(&self, obstacles: &[Skipped]) -> Result<bool> {
+        let mut progress = false;
+        for Skipped { path, reason, .. } in obstacles {
+            let is_closed = *reason == SkipReason::Unreadable
+                && self
+                    .session
+                    .symlink_metadata(path)
+                    .await
+                    .is_ok_and(|it| it.is_dir() && it.mode & OPEN != OPEN);
+            let cleared = if is_closed {
+                self.session.set_mode(path, OPEN).await
+            } else {
+                // The plan sets the folder's mode right again.
+                if let Some(folder) = path.parent().filter(|folder| !folder.is_empty()) {
+                    self.open(&folder).await;
+                }
+                self.session.remove_all(path).await
+            };
+            match cleared {
+                Err(error) if error.is_retryable() => return Err(error),
+                cleared => progress |= cleared.is_ok(),
+            }
+        }
+        Ok(progress)
+    }
+
+    /// The workspace's own mode is in no checkpoint, and must not stand in the way of one.
+    async fn open_workspace(&self) {
+        self.open(&".".into()).await;
+    }
+
+    /// If this fails, so does the change that it prepares, with the better message.
+    async fn open(&self, folder: &sandbox_core::SandboxPath) {
+        if let Ok(found) = self.session.metadata(folder).await
+            && found.mode & OPEN != OPEN
+        {
+            let _ = self.session.set_mode(folder, found.mode | OPEN).await;
+        }
+    }
+
+    async fn apply(
+        &self,
+        steps: Vec<Step>,
+        mut contents: BoxStream<'_, Result<Content>>,
+    ) -> Result<()> {
+        let mut batch = Batch { session: self.session, changes: Vec::new(), bytes: 0 };
+        for step in steps {
+            match step {
+                Step::Change(change) => batch.push(change).await?,
+                Step::Write(Blob { path, mode, .. }) => match contents.try_next().await? {
+                    Some(Content::Whole(content)) => {
+                        batch.push(Change::Write { path, content, mode: Some(mode) }).await?;
+                    }
+                    Some(Content::Pieces(pieces)) => {
+                        batch.flush().await?;
+                        let options = WriteOptions::default().mode(mode);
+                        self.session.write_stream(&path, pieces, options).await?;
+                    }
+                    None => {}
+                },
+            }
+        }
+        batch.flush().await
+    }
+}
+
+/// Changes that wait to share a round trip.
+struct Batch<'a> {
+    session: &'a dyn SandboxSession,
+    changes: Vec<Change>,
+    bytes: usize,
+}
+
+impl Batch<'_> {
+    async fn push(&mut self, change: Change) -> Result<()> {
+        self.bytes += change.weight();
+        self.changes.push(change);
+        if self.bytes as u64 >= BATCH_BYTES || self.changes.len() >= BATCH_COUNT {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.bytes = 0;
+        if self.changes.is_empty() {
+            return Ok(());
+        }
+        let changes = ChangeSet::from_iter(std::mem::take(&mut self.changes));
+        self.session.apply_changes(changes).await
+    }
+}
