@@ -7,6 +7,8 @@ mod cache;
 mod object;
 mod report;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub use cache::ScanCache;
 pub use object::{Entry, Item, Totals, Tree};
