@@ -11,7 +11,7 @@ use crate::compare::Delta;
 use crate::diff::Source;
 use crate::fetch::{Fetcher, Surprise};
 use crate::forest::{Forest, empty};
-use crate::storage::{Lock, Role};
+use crate::storage::Role;
 use crate::{
     Checkpoint, CheckpointId, CheckpointOptions, Diff, DiffOptions, Record, Rewound, Store,
 };
@@ -78,10 +78,32 @@ impl Checkpointer {
             let mut head = self.head.lock().await;
             let parent = self.read_head(&head).await?;
             let lock = self.store.storage.lock(Role::Writer).await?;
-            let checkpoint = lock.during(self.capture(parent, options, &*lock)).await?;
+            let listed = lock.during(async {
+                let checkpoint = self.capture(parent, options).await?;
+                self.store.publish(&checkpoint, &*lock).await.map(|()| checkpoint)
+            });
+            let checkpoint = listed.await?;
             self.write_head(&mut head, checkpoint.id()).await.map(|()| checkpoint)
         };
         saved.await.map_err(|error| error.with_operation("checkpoint"))
+    }
+
+    /// Saves the workspace as the checkpoint of `record`, and stores that record. The checkpoint is
+    /// never listed, and does not become the head.
+    pub async fn checkpoint_into(
+        &self,
+        record: Record,
+        options: &CheckpointOptions,
+    ) -> Result<Checkpoint> {
+        options.check()?;
+        let parent = self.head().await?;
+        let lock = self.store.storage.lock(Role::Writer).await?;
+        lock.during(async {
+            let checkpoint = self.capture(parent, options).await?;
+            let record = record.checkpoint(checkpoint.clone());
+            self.store.publish_record(&record, &*lock).await.map(|()| checkpoint)
+        })
+        .await
     }
 
     /// Makes the workspace what it was at `checkpoint`, touching only what differs.
@@ -113,11 +135,11 @@ impl Checkpointer {
         compared.await.map_err(|error| error.with_operation("diff"))
     }
 
+    /// Stores the objects of a checkpoint that nothing keeps yet. Needs the writer's lock.
     async fn capture(
         &self,
         parent: Option<CheckpointId>,
         options: &CheckpointOptions,
-        lock: &dyn Lock,
     ) -> Result<Checkpoint> {
         let base = match parent.filter(|_| !options.repair) {
             // While the lock is held, a checkpoint that is listed has all its objects.
@@ -151,8 +173,7 @@ impl Checkpointer {
         let root = forest.graft(live.root, edits).await?;
         options.check_total(root.totals().bytes)?;
         forest.save(root.digest(), options.repair).await?;
-        let checkpoint = Checkpoint::new(&root, parent, options, live.left_out)?;
-        self.store.publish(&checkpoint, lock).await.map(|()| checkpoint)
+        Checkpoint::new(&root, parent, options, live.left_out)
     }
 
     async fn read_head(&self, head: &Head) -> Result<Option<CheckpointId>> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use sandbox_core::tree::Item;
-use sandbox_core::{Digest, Result};
+use sandbox_core::{Digest, GcMode, GcOptions, Result};
 use serde::Serialize;
 
 use crate::compare::Delta;
@@ -38,8 +38,13 @@ impl Store {
     /// It waits for checkpoints that are being written, in any process, and new ones wait for it.
     /// If damage hides what something needs, it fails and removes nothing.
     pub async fn gc(&self) -> Result<Collected> {
+        self.gc_with(GcOptions::default()).await
+    }
+
+    /// Like [`gc`](Self::gc), but it can be a dry run.
+    pub async fn gc_with(&self, options: GcOptions) -> Result<Collected> {
         let lock = self.storage.lock(Role::Collector).await?;
-        lock.during(async { self.sweep(&self.mark().await?, &*lock).await }).await
+        lock.during(async { self.sweep(&self.mark().await?, options.mode, &*lock).await }).await
     }
 
     async fn mark(&self) -> Result<HashSet<Digest>> {
@@ -62,7 +67,12 @@ impl Store {
         Ok(files)
     }
 
-    async fn sweep(&self, needed: &HashSet<Digest>, lock: &dyn Lock) -> Result<Collected> {
+    async fn sweep(
+        &self,
+        needed: &HashSet<Digest>,
+        mode: GcMode,
+        lock: &dyn Lock,
+    ) -> Result<Collected> {
         let (mut report, mut garbage) = (Collected::default(), Vec::new());
         for (key, size) in self.storage.list(OBJECTS).await? {
             // Whatever else someone keeps here is not ours to remove.
@@ -75,6 +85,9 @@ impl Store {
                 report.removed_bytes += size;
                 garbage.push(key);
             }
+        }
+        if mode == GcMode::DryRun {
+            return Ok(report);
         }
         for batch in garbage.chunks(BATCH_COUNT) {
             lock.check()?;
