@@ -1,0 +1,154 @@
+//! The commands, and which module runs each.
+
+mod archive;
+mod checkpoints;
+mod cp;
+mod doctor;
+mod exec;
+mod files;
+mod forward;
+mod gc;
+mod mcp;
+mod pull;
+mod sandboxes;
+mod snapshots;
+mod tool;
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use sandbox_core::Manifest;
+
+use crate::arguments::Arguments;
+use crate::context::Context;
+use crate::failure::Outcome;
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a command in a new sandbox, then stop the sandbox
+    Run(exec::RunArgs),
+    /// Make a sandbox and print its handle
+    Up(sandboxes::UpArgs),
+    /// Run a command in a sandbox
+    Exec(exec::ExecArgs),
+    /// Print a file
+    Read(files::FileArgs),
+    /// Replace or create a file, from stdin
+    Write(files::FileArgs),
+    /// List a folder
+    Ls(files::LsArgs),
+    /// Apply a patch from stdin, whole or not at all
+    Patch(Target),
+    /// Copy a file or folder into or out of a sandbox
+    Cp(cp::Args),
+    /// Forward a port to this machine's loopback, and print the address
+    Forward(forward::Args),
+    /// Save a sandbox and print the snapshot's id
+    Snapshot(snapshots::SnapshotArgs),
+    /// Make a sandbox from a snapshot and print its handle
+    Resume(snapshots::ResumeArgs),
+    /// Make copies of a sandbox and print their handles
+    Fork(snapshots::ForkArgs),
+    /// Make a sandbox expire some time from now
+    Renew(sandboxes::RenewArgs),
+    /// Destroy sandboxes
+    Stop(sandboxes::StopArgs),
+    /// List the sandboxes
+    Ps(Listing),
+    /// Draw the snapshots as a tree
+    Snapshots(Listing),
+    /// Delete snapshots; their children and sandboxes live on
+    RmSnapshot(snapshots::RemoveArgs),
+    /// Save a sandbox's workspace in the store and print the checkpoint's id
+    Checkpoint(checkpoints::CheckpointArgs),
+    /// Put a sandbox's workspace back to a checkpoint
+    Rewind(checkpoints::RewindArgs),
+    /// Print the patch from one checkpoint to another, or to a sandbox's workspace
+    Diff(checkpoints::DiffArgs),
+    /// Draw the checkpoints as a tree
+    Checkpoints(Listing),
+    /// Delete checkpoints; gc then frees their space
+    RmCheckpoint(checkpoints::RemoveArgs),
+    /// Write a checkpoint as a tar
+    Export(archive::ExportArgs),
+    /// Make a checkpoint from a tar and print its id
+    Import(archive::ImportArgs),
+    /// Apply a sandbox's changes to the folder given to `up --project`
+    Pull(pull::Args),
+    /// Call one agent tool
+    Tool(tool::Args),
+    /// Serve the agent tools over MCP, on stdin and stdout
+    Mcp(mcp::Args),
+    /// Free what is expired or unreferenced, in the backend and the store
+    Gc(gc::Args),
+    /// Check the backend and the store, and say how to mend them
+    Doctor,
+    /// Validate a manifest and print it as JSON
+    Check {
+        /// The manifest, in TOML or JSON
+        file: PathBuf,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The sandbox that a command acts on.
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// A sandbox's name, its handle, or a unique prefix of its id
+    handle: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Listing {
+    /// Print only the ids, one to a line
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+impl Command {
+    pub(crate) async fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Run(args) => exec::run(args, context).await,
+            Self::Up(args) => sandboxes::up(args, context).await,
+            Self::Exec(args) => exec::exec(args, context).await,
+            Self::Read(args) => files::read(args, context).await,
+            Self::Write(args) => files::write(args, context).await,
+            Self::Ls(args) => files::ls(args, context).await,
+            Self::Patch(args) => files::patch(args, context).await,
+            Self::Cp(args) => cp::run(args, context).await,
+            Self::Forward(args) => forward::run(args, context).await,
+            Self::Snapshot(args) => snapshots::snapshot(args, context).await,
+            Self::Resume(args) => snapshots::resume(args, context).await,
+            Self::Fork(args) => snapshots::fork(args, context).await,
+            Self::Renew(args) => sandboxes::renew(args, context).await,
+            Self::Stop(args) => sandboxes::stop(args, context).await,
+            Self::Ps(args) => sandboxes::list(args, context).await,
+            Self::Snapshots(args) => snapshots::list(args, context).await,
+            Self::RmSnapshot(args) => snapshots::remove(args, context).await,
+            Self::Checkpoint(args) => checkpoints::checkpoint(args, context).await,
+            Self::Rewind(args) => checkpoints::rewind(args, context).await,
+            Self::Diff(args) => checkpoints::diff(args, context).await,
+            Self::Checkpoints(args) => checkpoints::list(args, context).await,
+            Self::RmCheckpoint(args) => checkpoints::remove(args, context).await,
+            Self::Export(args) => archive::export(args, context).await,
+            Self::Import(args) => archive::import(args, context).await,
+            Self::Pull(args) => pull::run(args, context).await,
+            Self::Tool(args) => tool::run(args, context).await,
+            Self::Mcp(args) => mcp::run(args, context).await,
+            Self::Gc(args) => gc::run(args, context).await,
+            Self::Doctor => doctor::run(context).await,
+            Self::Check { file } => print::json(&Manifest::from_file(file)?),
+            Self::Completions { shell } => {
+                // The generator panics on a closed pipe, so it writes to memory.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "sandbox", &mut script);
+                print::text(&String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! `run` and `exec`: a command's streams, signals and exit code, passed through.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use futures::StreamExt;
+use sandbox_core::prelude::*;
+use sandbox_core::{Process, ProcessControl, ProcessEvent, ProvisionOptions, Signal, Stdin};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::{Target, files};
+use crate::arguments::{ManifestArgs, duration};
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+use crate::print;
+use crate::progress::Meter;
+use crate::terminal::{self, Loan};
+
+/// How long a command has to end by itself after Ctrl-C.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    manifest: ManifestArgs,
+    #[command(flatten)]
+    command: CommandArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ExecArgs {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    command: CommandArgs,
+}
+
+#[derive(clap::Args)]
+struct CommandArgs {
+    /// End the command and its children after this long, such as 2s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The folder to start in; by default the workspace
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Set a variable; KEY alone takes its value from this environment
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Pass stdin on
+    #[arg(short, long)]
+    interactive: bool,
+    /// Run on a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// The program and its arguments, after `--`; no shell is involved
+    #[arg(required = true, trailing_var_arg = true)]
+    argv: Vec<String>,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    crate::arguments::pair(text).or_else(|_| match std::env::var(text) {
+        Ok(value) => Ok((text.into(), value)),
+        Err(_) => Err("it is not set here; write KEY=VALUE"),
+    })
+}
+
+pub(super) async fn run(args: RunArgs, context: &Context) -> Outcome {
+    let (manifest, meter) = (args.manifest.load()?, Meter::default());
+    let options = ProvisionOptions::default().progress(meter.progress());
+    let sandbox = Sandbox::new(context.client().await?, manifest, options);
+    let handle = sandbox.handle().await?;
+    drop(meter);
+    let outcome = stream(&sandbox, args.command, context).await;
+    if let Err(error) = sandbox.close().await {
+        // The command's own code matters more, and the sandbox's lease ends with this process.
+        print::note(format_args!("warning: {handle} is left to remove itself: {error}"));
+    }
+    outcome
+}
+
+pub(super) async fn exec(args: ExecArgs, context: &Context) -> Outcome {
+    stream(&*context.attach(&args.target.handle).await?, args.command, context).await
+}
+
+async fn stream(session: &dyn SandboxSession, args: CommandArgs, context: &Context) -> Outcome {
+    let CommandArgs { timeout, cwd, env, interactive, tty, argv } = args;
+    let mut command = Command::argv(argv);
+    command = cwd.into_iter().fold(command, Command::cwd);
+    command = timeout.into_iter().fold(command, Command::timeout);
+    command = env.into_iter().fold(command, |command, (name, value)| command.env(name, value));
+    if interactive {
+        command = command.stdin_from(Stdin::Piped);
+    }
+    let mut resized = signal(SignalKind::window_change())?;
+    if tty {
+        command = command.terminal(terminal::size());
+    }
+    let mut process = session.spawn(command).await?;
+    let control = process.control();
+    let mut loan = tty.then(|| Loan::begin(interactive)).transpose()?;
+    let resize = async {
+        while resized.recv().await.is_some() {
+            // Whatever makes this fail also ends the output, which reports it.
+            let _ = control.resize(terminal::size()).await;
+        }
+    };
+    let ended = tokio::select! {
+        status = pass_output(&mut process, &mut loan) => status,
+        Err(failure) = pass_input(&*control), if interactive => Err(failure),
+        signal = pass_signal(&*control, context.interrupts.take_over()) => {
+            Err(Failure::Interrupted(signal))
+        }
+        () = resize, if tty => Err(Failure::ClosedPipe),
+    };
+    drop(loan);
+    if ended.is_err() {
+        let _ = tokio::time::timeout(GRACE, process.kill()).await;
+    }
+    let status = ended?;
+    if matches!(status, ExitStatus::TimedOut | ExitStatus::OutOfMemory) {
+        print::note(format_args!("sandbox: the command {status}"));
+    }
+    Ok(status.shell_code().into())
+}
+
+async fn pass_output(
+    process: &mut Process,
+    loan: &mut Option<Loan>,
+) -> Result<ExitStatus, Failure> {
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    while let Some(event) = process.next().await? {
+        let (output, bytes): (&mut (dyn AsyncWrite + Unpin), _) = match event {
+            ProcessEvent::Stdout(bytes) => (&mut stdout, bytes),
+            ProcessEvent::Stderr(bytes) => (&mut stderr, bytes),
+            _ => continue,
+        };
+        if let Some(loan) = loan {
+            loan.observe(&bytes);
+        }
+        output.write_all(&bytes).await?;
+        output.flush().await?;
+    }
+    Ok(process.wait().await?)
+}
+
+/// Returns only if our own stdin fails, since the command must not take that for its end.
+async fn pass_input(control: &dyn ProcessControl) -> Result<Infallible, Failure> {
+    let mut input = files::stdin();
+    while let Some(bytes) = input.next().await {
+        if control.write_stdin(bytes?).await.is_err() {
+            break;
+        }
+    }
+    let _ = control.close_stdin().await;
+    pending().await
+}
+
+/// Passes the first signal on, and returns it once the grace is over or a second one comes.
+async fn pass_signal(control: &dyn ProcessControl, mut signals: mpsc::Receiver<Signal>) -> Signal {
+    let Some(signal) = signals.recv().await else { return pending().await };
+    let both = async { tokio::join!(control.signal(signal), signals.recv()) };
+    let _ = tokio::time::timeout(GRACE, both).await;
+    signal
+}

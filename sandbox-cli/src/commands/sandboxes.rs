@@ -1,0 +1,182 @@
+//! `up`, `ps`, `renew` and `stop`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use sandbox_checkpoint::{Checkpointer, Project};
+use sandbox_core::backend::Pending;
+use sandbox_core::prelude::*;
+use sandbox_core::{Labels, ProvisionOptions, Result, SandboxInfo, SandboxState};
+use serde_json::json;
+
+use super::{Listing, Target};
+use crate::arguments::{ManifestArgs, duration, pair};
+use crate::context::{Context, find_in};
+use crate::failure::{Outcome, report_all};
+use crate::print::{self, table};
+use crate::progress::Meter;
+
+const STOPS_AT_A_TIME: usize = 8;
+
+#[derive(clap::Args)]
+pub(crate) struct UpArgs {
+    #[command(flatten)]
+    manifest: ManifestArgs,
+    #[command(flatten)]
+    naming: Naming,
+    /// Start with this checkpoint as the workspace
+    #[arg(long, value_name = "ID")]
+    checkpoint: Option<String>,
+    /// Copy this folder in, without what git ignores, and remember it for `pull`
+    #[arg(long, value_name = "DIR", conflicts_with = "checkpoint")]
+    project: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Naming {
+    /// A name to use in place of the handle, unique in the namespace
+    #[arg(long)]
+    name: Option<String>,
+    /// A note that listings give back
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    label: Vec<(String, String)>,
+}
+
+impl Naming {
+    pub(super) fn options(self, meter: &Meter) -> ProvisionOptions {
+        let options = ProvisionOptions::default().labels(Labels::from_iter(self.label));
+        self.name.into_iter().fold(options.progress(meter.progress()), ProvisionOptions::name)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RenewArgs {
+    #[command(flatten)]
+    target: Target,
+    /// How long from now, such as 30m or 2h
+    #[arg(value_parser = duration)]
+    ttl: Duration,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct StopArgs {
+    /// Sandboxes' names, handles, or unique prefixes of their ids
+    #[arg(required = true, value_name = "HANDLE")]
+    handles: Vec<String>,
+}
+
+pub(super) async fn up(args: UpArgs, context: &Context) -> Outcome {
+    let (manifest, meter) = (args.manifest.load()?, Meter::default());
+    let (client, options) = (context.lasting_client().await?, args.naming.options(&meter));
+    let handle = if let Some(name) = &args.checkpoint {
+        let store = context.store().await?;
+        let checkpoint = store.find(name).await?;
+        let handle = store.provision(&*client, &manifest, &checkpoint, options).await?;
+        let pending = Pending::sandbox(client.clone(), handle.clone());
+        let noted = async {
+            Checkpointer::persistent(&store, client.start(&handle).await?)
+                .set_head(checkpoint.id())
+                .await
+        };
+        pending.settle(noted.await).await.map(|()| handle)
+    } else if let Some(folder) = &args.project {
+        Project::provision(&context.store().await?, &*client, &manifest, folder, options).await
+    } else {
+        client.provision_with(&manifest, options).await
+    };
+    drop(meter);
+    let handle = handle.map_err(|error| error.with_operation("up"))?;
+    let capabilities = client.capabilities();
+    for feature in capabilities.unenforced_defaults(&manifest) {
+        print::note(format_args!(
+            "{} does not enforce the default {feature}",
+            capabilities.backend
+        ));
+    }
+    print::made(context.json, "handle", handle)
+}
+
+pub(super) async fn list(args: Listing, context: &Context) -> Outcome {
+    let all = context.lasting_client().await?.sandboxes().await?;
+    if context.json {
+        return print::json(&Vec::from_iter(all.iter().map(as_json)));
+    }
+    if args.quiet {
+        return print::lines(all.iter().map(|info| &info.handle));
+    }
+    let header = ["HANDLE", "NAME", "IMAGE", "STATE", "CREATED", "EXPIRES", "LABELS"];
+    table::print(header, all.iter().map(row))
+}
+
+fn row(info: &SandboxInfo) -> [String; 7] {
+    let state = match info.state {
+        SandboxState::Running => "running",
+        SandboxState::Paused => "paused",
+        _ => "stopped",
+    };
+    [
+        info.handle.to_string(),
+        info.name.clone().unwrap_or_else(|| "-".into()),
+        info.settings.image().into(),
+        state.into(),
+        print::relative(info.created),
+        info.expires.map_or_else(|| "-".into(), print::relative),
+        labels_cell(&info.labels),
+    ]
+}
+
+pub(super) fn labels_cell(labels: &Labels) -> String {
+    Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+}
+
+fn as_json(info: &SandboxInfo) -> serde_json::Value {
+    json!({
+        "handle": info.handle,
+        "name": info.name,
+        "image": info.settings.image(),
+        "state": info.state,
+        "created": print::timestamp(info.created),
+        "expires": info.expires.map(print::timestamp),
+        "owned": info.lifetime != sandbox_core::Lifetime::Independent,
+        "origin": info.origin,
+        "labels": info.labels,
+        "settings": info.settings,
+    })
+}
+
+pub(super) async fn renew(args: RenewArgs, context: &Context) -> Outcome {
+    let (client, handle) = context.find(&args.target.handle).await?;
+    client.renew(&handle, args.ttl).await.map_err(|error| error.with_operation("renew"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) async fn stop(args: StopArgs, context: &Context) -> Outcome {
+    let client = context.client_for(args.handles.first().map_or("", String::as_str)).await?;
+    let stops = stream::iter(&args.handles).map(|name| stop_one(&*client, name, context));
+    Ok(report_all(stops.buffered(STOPS_AT_A_TIME).collect().await, context.json))
+}
+
+async fn stop_one(client: &dyn SandboxClient, name: &str, context: &Context) -> Result<()> {
+    let handle = match (find_in(client, name).await, name.parse::<SessionHandle>()) {
+        // Stopping twice is fine, and an expired sandbox may still hold storage.
+        (Err(error), Ok(handle))
+            if error.kind() == ErrorKind::SandboxNotFound
+                && handle.backend() == client.capabilities().backend =>
+        {
+            print::note(format_args!("{handle} is gone already"));
+            handle
+        }
+        (found, _) => found?,
+    };
+    client.stop(&handle).await.map_err(|error| error.with_operation("stop"))?;
+    let forgotten = async {
+        let Some(store) = context.store_in_use().await? else { return Ok(()) };
+        store.forget_sandbox(&handle).await
+    };
+    if let Err(error) = forgotten.await {
+        print::note(format_args!("warning: the store may still have notes on {handle}: {error}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! The `sandbox` command. It parses and prints; the libraries do the work.
+
+mod arguments;
+mod commands;
+mod context;
+mod failure;
+mod interrupt;
+mod print;
+mod progress;
+#[cfg(test)]
+mod reference;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::arguments::Arguments;
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+
+fn main() -> ExitCode {
+    let name = command_name();
+    let Arguments { global, command } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return failure::report_usage(&error, name.as_deref()),
+    };
+    let json = global.json;
+    let run = || -> Outcome {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(interrupt::supervise(|interrupts| async move {
+            command.run(&Context::new(global, interrupts)).await
+        }));
+        // A read of stdin cannot be cancelled, and must not be waited for.
+        runtime.shutdown_background();
+        outcome
+    };
+    run().unwrap_or_else(|failure: Failure| failure.report(name.as_deref(), json))
+}
+
+/// The subcommand, even on a line that does not parse, since it decides the exit code.
+fn command_name() -> Option<String> {
+    let parser = Arguments::command();
+    let mut words = std::env::args_os().skip(1);
+    while let Some(word) = words.next() {
+        let word = word.into_string().ok()?;
+        let Some(flag) = word.strip_prefix("--") else { return Some(word) };
+        let known = parser.get_arguments().find(|known| known.get_long() == Some(flag));
+        if known.is_some_and(|known| known.get_action().takes_values()) {
+            words.next();
+        }
+    }
+    None
+}
