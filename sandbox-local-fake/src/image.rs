@@ -1,0 +1,121 @@
+//! The file system that a sandbox starts from, and its accounts.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use bstr::ByteSlice;
+use sandbox_core::{ErrorKind, Manifest, Result, SandboxError};
+
+use crate::Image;
+use crate::clock::Clock;
+use crate::tree::{Content, Device, Disk, Sys, Tree, User};
+
+pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+const FOLDERS: &str = "/dev /etc /home /media /mnt /opt /proc /root /run /srv /sys /tmp /usr/bin \
+    /usr/lib /usr/local/bin /usr/local/lib /usr/local/sbin /usr/sbin /usr/share /var/lib /var/log /var/tmp";
+const PASSWD: &str = "root:x:0:0:root:/root:/bin/bash\n\
+    nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n";
+
+/// An image or a snapshot, ready to start sandboxes from.
+#[derive(Clone)]
+pub(crate) struct Root {
+    pub(crate) tree: Tree,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) user: Option<String>,
+}
+
+impl Root {
+    pub(crate) fn base() -> Self {
+        static TREE: LazyLock<Tree> = LazyLock::new(|| {
+            let clock = Arc::new(Clock::before_any_seed());
+            let disk = Disk::new(Tree::new(clock.now()), clock, User::ENGINE);
+            let furnished = furnish(&disk);
+            debug_assert_eq!(furnished, Ok(()));
+            disk.capture()
+        });
+        Self { tree: TREE.clone(), env: BTreeMap::new(), user: None }
+    }
+
+    pub(crate) fn build(image: Image, clock: Arc<Clock>) -> Result<Self> {
+        let disk = Disk::new(Self::base().tree, clock, User::ENGINE);
+        image.files.write_to(&disk, &"/".into())?;
+        Ok(Self { tree: disk.capture(), env: image.env, user: image.user })
+    }
+}
+
+fn furnish(disk: &Disk) -> Sys<()> {
+    FOLDERS.split(' ').try_for_each(|path| disk.create_folders(path.as_bytes(), 0o755))?;
+    for (path, mode) in [("/root", 0o700), ("/tmp", 0o1777), ("/var/tmp", 0o1777)] {
+        disk.set_mode(path.as_bytes(), mode)?;
+    }
+    for name in ["bin", "lib", "sbin"] {
+        disk.create(
+            format!("/{name}").as_bytes(),
+            Content::Symlink(format!("usr/{name}").into()),
+            0o777,
+        )?;
+    }
+    let devices = [
+        ("full", Device::Full),
+        ("null", Device::Null),
+        ("random", Device::Random),
+        ("stderr", Device::Descriptor(2)),
+        ("stdin", Device::Descriptor(0)),
+        ("stdout", Device::Descriptor(1)),
+        ("tty", Device::Terminal),
+        ("urandom", Device::Random),
+        ("zero", Device::Zero),
+    ];
+    for (name, device) in devices {
+        disk.create(format!("/dev/{name}").as_bytes(), Content::Device(device), 0o666)?;
+    }
+    disk.create(b"/etc/passwd", Content::file(PASSWD), 0o644)?;
+    disk.create(b"/etc/group", Content::file("root:x:0:\nnogroup:x:65534:\n"), 0o644)?;
+    disk.create(b"/etc/hosts", Content::file("127.0.0.1\tlocalhost\n"), 0o644)?;
+    #[cfg(feature = "shell")]
+    for name in crate::utility::names() {
+        let stub = Content::file([crate::kernel::STUB, name.as_bytes()].concat());
+        disk.create(format!("/usr/bin/{name}").as_bytes(), stub, 0o755)?;
+    }
+    Ok(())
+}
+
+/// The fields of the line in `/etc/passwd` or `/etc/group` that has `key` as its name or number.
+pub(crate) fn account(disk: &Disk, file: &str, key: &str) -> Option<Vec<String>> {
+    let text = disk.as_user(User::ENGINE).read(file.as_bytes()).ok()?;
+    let line = text
+        .lines()
+        .find(|line| line.split_str(":").step_by(2).take(2).any(|it| it == key.as_bytes()))?;
+    Some(line.to_str_lossy().split(':').map(String::from).collect())
+}
+
+/// Who a sandbox's commands run as, and their home folder.
+pub(crate) fn login(
+    disk: &Disk,
+    settings: &Manifest,
+    image_user: Option<&str>,
+) -> Result<(User, String)> {
+    let named = settings.user().or(image_user).unwrap_or("0");
+    let (user, group) =
+        named.split_once(':').map_or((named, None), |(user, group)| (user, Some(group)));
+    let number = |file, key: &str| {
+        let listed = || account(disk, file, key)?.get(2)?.parse().ok();
+        key.parse().ok().or_else(listed).ok_or_else(|| {
+            SandboxError::new(ErrorKind::InvalidInput, format!("the image's {file} has no `{key}`"))
+                .with_hint("use a number, or give FakeClient::register_image a file that lists it")
+        })
+    };
+    let entry = account(disk, "/etc/passwd", user).unwrap_or_default();
+    let gid = match group {
+        Some(group) => number("/etc/group", group)?,
+        None => entry.get(3).and_then(|gid| gid.parse().ok()).unwrap_or(0),
+    };
+    let uid = number("/etc/passwd", user)?;
+    // Only root gets the capabilities that a container is given.
+    let may = |name| {
+        uid == 0 && settings.add_capabilities().iter().any(|it| it.ends_with(name) || it == "ALL")
+    };
+    let user = User { uid, gid, overrides_bits: may("DAC_OVERRIDE"), owns_all: may("FOWNER") };
+    Ok((user, entry.get(5).map_or("/", String::as_str).to_owned()))
+}

@@ -1,0 +1,66 @@
+//! A sandbox backend that lives in memory, for tests that need no Docker.
+//!
+//! [`FakeClient`] implements the whole contract of [`sandbox_core`]. Files are a copy-on-write
+//! tree, shell lines and the common utilities run in process, and a test scripts any other program.
+//!
+//! ```
+//! use sandbox_core::prelude::*;
+//! use sandbox_local_fake::{FakeClient, Reply};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), SandboxError> {
+//! let client = FakeClient::new();
+//! client.script("cargo test", Reply::exit(101).stdout("1 failed\n"));
+//!
+//! let handle = client.provision(&Manifest::builder().file("a.txt", "one\n").build()?).await?;
+//! let session = client.start(&handle).await?;
+//! let output = session.exec(Command::argv(["cargo", "test", "--all"])).await?;
+//! assert_eq!(output.status, ExitStatus::Code(101));
+//! assert_eq!(client.calls()[0].argv, ["cargo", "test", "--all"]);
+//!
+//! client.stop(&handle).await?;
+//! client.assert_no_leaks();
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The fake may refuse, but it does not guess. An unknown program is exit code 127 with a hint. A
+//! flag or a piece of syntax that it does not simulate ends the whole command with exit code 125
+//! and says so on stderr. [`FakeClient::refusals`] lists both kinds.
+//!
+//! # Features
+//!
+//! `shell` (default): `sh`, `bash` and the utilities. Without it only scripted programs run.
+
+// Most of the simulated system calls have no caller but the shell and the utilities.
+#![cfg_attr(not(feature = "shell"), allow(dead_code, unused_imports))]
+
+mod client;
+mod clock;
+#[cfg(feature = "shell")]
+mod escape;
+mod fixture;
+#[cfg(feature = "shell")]
+mod flags;
+mod image;
+mod kernel;
+mod lifecycle;
+mod machine;
+mod pattern;
+#[cfg(feature = "shell")]
+mod posix_regex;
+mod run;
+mod script;
+mod session;
+#[cfg(feature = "shell")]
+mod shell;
+mod stack;
+mod tree;
+#[cfg(feature = "shell")]
+mod utility;
+mod watched;
+mod world;
+
+pub use client::{FakeClient, Leak};
+pub use fixture::{Files, Image};
+pub use script::{Call, CallRecord, Listener, Reply};

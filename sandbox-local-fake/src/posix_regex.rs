@@ -1,0 +1,133 @@
+//! POSIX regular expressions, and the locale that decides what a character is.
+
+use std::fmt::Write;
+
+use bstr::ByteSlice;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::kernel::Refused;
+use crate::pattern::characters;
+
+/// Whether the environment's locale reads text as UTF-8. The default one reads bytes.
+pub(crate) fn is_utf8<'a>(variable: impl Fn(&str) -> Option<&'a [u8]>) -> bool {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().filter_map(variable);
+    // The only UTF-8 locale that a slim image has.
+    let named = locale.filter(|name| !name.is_empty()).map(<[u8]>::to_ascii_lowercase).next();
+    named.is_some_and(|name| name == b"c.utf-8" || name == b"c.utf8")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Syntax {
+    Fixed,
+    Basic,
+    Extended,
+}
+
+/// Rewrites a POSIX expression, with GNU's additions, for the `regex` crate.
+pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<String, Refused> {
+    let units = characters(source, utf8);
+    let (mut rest, mut out) = (units.as_slice(), String::new());
+    let basic = syntax == Syntax::Basic;
+    // Whether there is nothing to repeat yet.
+    let mut at_start = true;
+    while let [unit, tail @ ..] = rest {
+        let escaped = syntax != Syntax::Fixed && *unit == b"\\" && !tail.is_empty();
+        let unit = if escaped { tail[0] } else { unit };
+        rest = &tail[escaped.into()..];
+        let operator = escaped == basic;
+        let before_end = matches!(rest, [] | [b"\\", b")" | b"|", ..]);
+        let was_start = std::mem::take(&mut at_start);
+        match unit {
+            _ if syntax == Syntax::Fixed => push_literal(&mut out, unit),
+            [b'1'..=b'9'] if escaped => return Err(Refused("a back-reference in a regex".into())),
+            [key @ (b'w' | b'W' | b's' | b'S' | b'b' | b'B' | b'<' | b'>')] if escaped => {
+                out.extend(['\\', char::from(*key)]);
+            }
+            [key @ (b'(' | b'|')] if operator => {
+                out.push(char::from(*key));
+                at_start = true;
+            }
+            b")" if operator => out.push(')'),
+            b"*" if !escaped && was_start && basic => out.push_str("\\*"),
+            [key @ (b'*' | b'+' | b'?')] if if *key == b'*' { !escaped } else { operator } => {
+                // After another repetition these would mean "lazy", which POSIX does not have.
+                if was_start || (out.ends_with(['*', '+', '?', '}']) && !out.ends_with("\\*")) {
+                    return Err(Refused("a regex that repeats nothing, or repeats twice".into()));
+                }
+                out.push(char::from(*key));
+            }
+            b"{" if operator => {
+                let counts = rest.iter().take_while(|it| matches!(it, [b'0'..=b'9' | b',']));
+                let counts = counts.map(|unit| char::from(unit[0])).collect::<String>();
+                match (&rest[counts.len()..], basic) {
+                    ([b"\\", b"}", tail @ ..], true) | ([b"}", tail @ ..], false)
+                        if !counts.is_empty() =>
+                    {
+                        let zero = if counts.starts_with(',') { "0" } else { "" };
+                        let _ = write!(out, "{{{zero}{counts}}}");
+                        rest = tail;
+                    }
+                    _ => out.push_str(if basic { "{" } else { "\\x7B" }),
+                }
+            }
+            b"^" if !escaped && (was_start || !basic) => {
+                out.push('^');
+                at_start = true;
+            }
+            b"$" if !escaped && (before_end || !basic) => out.push('$'),
+            b"." if !escaped => out.push('.'),
+            b"[" if !escaped => rest = bracket(rest, &mut out),
+            b"\\" if !escaped => out.push('\\'),
+            _ => push_literal(&mut out, unit),
+        }
+    }
+    Ok(out)
+}
+
+/// Copies a bracket expression. One that is not closed stays so, and fails to compile.
+fn bracket<'a>(mut rest: &'a [&'a [u8]], out: &mut String) -> &'a [&'a [u8]] {
+    out.push('[');
+    if let [b"^", tail @ ..] = rest {
+        out.push('^');
+        rest = tail;
+    }
+    let start = rest.len();
+    loop {
+        rest = match rest {
+            [] => return rest,
+            [b"]", tail @ ..] if rest.len() < start => {
+                out.push(']');
+                return tail;
+            }
+            [b"[", b":", ..] if rest.windows(2).any(|pair| pair == [b":", b"]"]) => {
+                let end = rest.iter().position(|unit| *unit == b"]").map_or(0, |at| at + 1);
+                out.push_str(&rest[..end].concat().to_str_lossy());
+                &rest[end..]
+            }
+            [low, b"-", high, tail @ ..] if *high != b"]" => {
+                push_literal(out, low);
+                out.push('-');
+                push_literal(out, high);
+                tail
+            }
+            [unit, tail @ ..] => {
+                push_literal(out, unit);
+                tail
+            }
+        };
+    }
+}
+
+fn push_literal(out: &mut String, unit: &[u8]) {
+    match unit {
+        [byte] if !byte.is_ascii_alphanumeric() => out.push_str(&format!("\\x{byte:02X}")),
+        _ => out.push_str(&unit.to_str_lossy()),
+    }
+}
+
+/// Compiles what [`translate`] gave; `None` if it is not a valid expression.
+pub(crate) fn compile(translated: &str, utf8: bool, ignore_case: bool) -> Option<Regex> {
+    let mut builder = RegexBuilder::new(translated);
+    builder.unicode(utf8).case_insensitive(ignore_case).dot_matches_new_line(true);
+    crate::stack::grown(|| builder.build().ok())
+}

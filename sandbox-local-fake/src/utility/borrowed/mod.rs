@@ -1,0 +1,85 @@
+//! Runs one of bashkit's utilities as a program, within what it is known to get right.
+
+mod catalog;
+mod files;
+mod text;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bashkit::{
+    Bash, Builtin, CommandResolver, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits,
+};
+use bstr::ByteSlice;
+
+pub(super) use catalog::names;
+
+use super::{Outcome, Tool};
+use crate::clock::NANOS_PER_SECOND;
+use crate::kernel::{Job, Refused};
+use files::Files;
+
+/// The most that one run may read or write.
+const MOST_BYTES: usize = 256 << 20;
+
+pub(super) async fn run(tool: &mut Tool) -> Outcome {
+    let plan = catalog::plan(tool)?;
+    let stdin = match plan.reads_stdin {
+        true => tool.cx.read_to_end(&tool.cx.fd(0)?).await?,
+        false => Vec::new(),
+    };
+    let (name, coding) = (tool.name, plan.coding);
+    let mut limits =
+        ExecutionLimits::cli().max_stdout_bytes(MOST_BYTES).max_loop_iterations(1_000_000);
+    limits = limits
+        .max_aggregate_input_bytes(u64::MAX)
+        .max_live_intermediate_bytes(4 * MOST_BYTES as u64);
+    let mut shell = Bash::builder()
+        .fs(Arc::new(Files { cx: tool.cx.clone(), coding }))
+        .rootfs(false)
+        .follow_symlinks(false)
+        .cwd(coding.name(tool.cx.cwd.as_bytes()))
+        .fixed_epoch(tool.cx.kernel().clock.now() / NANOS_PER_SECOND)
+        .builtin_filter(move |builtin| builtin == name)
+        .command_resolver(Arc::new(NoOtherProgram(tool.cx.process.job.clone(), name)))
+        .limits(limits.timeout(Duration::from_secs(365 * 86_400)))
+        .session_limits(SessionLimits::unlimited())
+        .memory_limits(MemoryLimits::unlimited());
+    for (name, value) in &tool.env {
+        shell = shell.env(name, coding.name(value));
+    }
+    let mut shell = shell.build();
+    let argv =
+        std::iter::once(name.to_owned()).chain(plan.args.iter().map(|word| coding.name(word)));
+    let options = ExecOptions::new().positional(argv).stdin(coding.encode(stdin));
+    let mut running = Box::pin(shell.exec_with_options("\"$@\"", options));
+    // Its parsers and evaluators recurse.
+    let result = std::future::poll_fn(|cx| {
+        stacker::maybe_grow(8 << 20, 16 << 20, || running.as_mut().poll(cx))
+    });
+    let result = match result.await {
+        Ok(result) => result,
+        Err(bashkit::Error::Io(error)) => return super::fatal(error.to_string()),
+        Err(error) => return tool.refuse(format!("here ({error})")),
+    };
+    let complaint = coding.decode(result.stderr.into_bytes());
+    if result.stdout_truncated {
+        return tool.refuse("with more than 256 MiB of output");
+    } else if catalog::is_own_limit(&complaint) {
+        return tool.refuse(format!("here ({})", complaint.trim_ascii().as_bstr()));
+    }
+    tool.print(coding.decode(result.stdout.into_bytes())).await?;
+    tool.cx.eprint(complaint).await;
+    tool.status = result.exit_code;
+    Ok(())
+}
+
+/// Refuses when a utility tries to run a command, as awk's `system` does.
+struct NoOtherProgram(Arc<Job>, &'static str);
+
+impl CommandResolver for NoOtherProgram {
+    fn resolve(&self, name: &str) -> Option<Arc<dyn Builtin>> {
+        self.0.refuse(Refused(format!("`{}` running `{name}`", self.1)));
+        None
+    }
+}

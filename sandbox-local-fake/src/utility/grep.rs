@@ -1,0 +1,262 @@
+//! `grep`.
+
+use std::collections::VecDeque;
+
+use bstr::ByteSlice;
+use regex::bytes::Regex;
+use sandbox_fs::Symlinks;
+
+use super::walk::{Walk, base_name};
+use super::{Outcome, Tool, fatal};
+use crate::flags::Flags;
+use crate::kernel::Fd;
+use crate::pattern::Pattern;
+use crate::posix_regex::{Syntax, compile, translate};
+
+const FLAGS: &str = "E,extended-regexp F,fixed-strings G,basic-regexp e,regexp= f,file= \
+    i,ignore-case v,invert-match w,word-regexp x,line-regexp c,count l,files-with-matches \
+    L,files-without-match m,max-count= o,only-matching q,quiet,silent s,no-messages H,with-filename \
+    h,no-filename n,line-number Z,null A,after-context= B,before-context= C,context= a,text I \
+    r,recursive R include= exclude= exclude-dir= line-buffered color=never,color=auto";
+
+pub(super) async fn egrep(tool: &mut Tool) -> Outcome {
+    tool.args.insert(0, b"-E".to_vec());
+    grep(tool).await
+}
+
+pub(super) async fn fgrep(tool: &mut Tool) -> Outcome {
+    tool.args.insert(0, b"-F".to_vec());
+    grep(tool).await
+}
+
+pub(super) async fn grep(tool: &mut Tool) -> Outcome {
+    tool.failure = 2;
+    let mut flags = tool.flags(FLAGS)?;
+    let (regex, whole) = patterns(tool, &mut flags).await?;
+    let context = |name| {
+        Ok::<_, crate::kernel::Refused>(flags.number(name)?.or(flags.number("C")?).unwrap_or(0))
+    };
+    let (before, after, most) =
+        (context("B")?, context("A")?, flags.number("m")?.unwrap_or(usize::MAX));
+    if flags.has("o") && flags.any("A B C") {
+        return tool.refuse("-o with context");
+    }
+    let mut search =
+        Search { flags: &flags, regex, whole, before, after, most, printed: false, found: false };
+    let recursive = flags.any("r R");
+    let implied = recursive && flags.operands.is_empty();
+    for operand in if implied { vec![b".".to_vec()] } else { super::inputs(&flags.operands) } {
+        let named = |depth| {
+            flags.last_of("H h").map_or(depth > 0 || flags.operands.len() > 1, |it| it == "H")
+        };
+        if operand == b"-" {
+            search.file(tool, b"-", named(0)).await?;
+            continue;
+        }
+        let mut walk = Walk::new(tool, "", &operand, Symlinks::Follow);
+        while let Some(visit) = walk.next().filter(|_| !(search.found && flags.has("q"))) {
+            let (name, mut metadata) = (base_name(&visit.path), visit.inode.metadata());
+            let listed =
+                |flag| flags.values(flag).any(|glob| Pattern::new(glob, false).matches(name));
+            if metadata.is_symlink() && flags.has("R") {
+                let target = tool.cx.stat(&visit.path, Symlinks::Follow);
+                metadata = tool.check("", &visit.path, target).map_or(metadata, |it| it.metadata());
+                if metadata.is_dir() {
+                    return tool.refuse("-R through a symlink to a folder");
+                }
+            }
+            if metadata.is_dir() && recursive {
+                if (implied && visit.depth == 0) || !listed("exclude-dir") {
+                    walk.enter(tool, &visit);
+                }
+            } else if (visit.depth == 0 || metadata.is_file())
+                && !listed("exclude")
+                && (listed("include") || !flags.has("include"))
+            {
+                search
+                    .file(tool, &visit.path[if implied { 2 } else { 0 }..], named(visit.depth))
+                    .await?;
+            }
+        }
+    }
+    if tool.status == 0 || (search.found && flags.has("q")) {
+        tool.status = (!search.found).into();
+    }
+    if flags.has("s") {
+        tool.unsaid.clear();
+    }
+    Ok(())
+}
+
+/// The expression, and for `-o` the same one anchored at both ends.
+async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<(Regex, Option<Regex>)> {
+    let mut given: Vec<_> = flags.values("e").map(Vec::from).collect();
+    for path in flags.values("f") {
+        let Some(fd) = tool.input(path).await else { return fatal("cannot read patterns") };
+        given.extend(tool.cx.read_to_end(&fd).await?.lines().map(Vec::from));
+    }
+    if !flags.any("e f") {
+        if flags.operands.is_empty() {
+            return fatal("no pattern");
+        }
+        given.push(flags.operands.remove(0));
+    }
+    let syntax = match flags.last_of("E F G") {
+        Some("E") => Syntax::Extended,
+        Some("F") => Syntax::Fixed,
+        _ => Syntax::Basic,
+    };
+    let utf8 = tool.is_utf8();
+    let each = given
+        .iter()
+        .flat_map(|text| text.split_str("\n"))
+        .map(|text| translate(text, syntax, utf8));
+    let each = each.collect::<Result<Vec<_>, _>>()?;
+    let any = if each.is_empty() { "[a&&b]".to_owned() } else { each.join("|") };
+    let source = match flags {
+        _ if flags.has("x") => format!("^(?:{any})$"),
+        _ if flags.has("w") => format!(r"\b{{start-half}}(?:{any})\b{{end-half}}"),
+        _ => any.clone(),
+    };
+    // POSIX wants the longest alternative, where this engine takes the first.
+    let whole = (flags.has("o") && any.contains('|'))
+        .then(|| compile(&format!("^(?:{any})$"), utf8, flags.has("i")));
+    match compile(&source, utf8, flags.has("i")) {
+        Some(regex) => Ok((regex, whole.flatten())),
+        None => fatal("invalid regular expression"),
+    }
+}
+
+struct Search<'a> {
+    flags: &'a Flags,
+    regex: Regex,
+    whole: Option<Regex>,
+    before: usize,
+    after: usize,
+    most: usize,
+    /// Whether any line was printed, so that the next group needs a `--`.
+    printed: bool,
+    found: bool,
+}
+
+impl Search<'_> {
+    async fn file(&mut self, tool: &mut Tool, path: &[u8], named: bool) -> Outcome {
+        let Some(fd) = tool.input(path).await else { return Ok(()) };
+        let (flags, name) = (self.flags, if path == b"-" { b"(standard input)" } else { path });
+        let label = |mark: u8| {
+            if named {
+                [name, &[if flags.has("Z") { 0 } else { mark }]].concat()
+            } else {
+                Vec::new()
+            }
+        };
+        let (silent, inverted) = (flags.any("c l L q"), flags.has("v"));
+        let most = if flags.any("l L q") { self.most.min(1) } else { self.most };
+        let mut lines = Lines { fd, rest: Vec::new(), ready: VecDeque::new(), binary: false };
+        let (mut count, mut number, mut owed, mut last_shown) = (0, 0, 0, None);
+        let (mut held, mut out) = (VecDeque::new(), Vec::new());
+        while count < most || owed > 0 {
+            if lines.ready.is_empty() {
+                tool.print(std::mem::take(&mut out)).await?;
+            }
+            let Some(line) = lines.next(tool, path).await else { break };
+            let binary = !flags.has("a") && (lines.binary || (tool.is_utf8() && !line.is_utf8()));
+            if binary && flags.has("I") {
+                break;
+            }
+            number += 1;
+            let selected = count < most && self.regex.is_match(&line) != inverted;
+            count += usize::from(selected);
+            if selected && binary && !silent {
+                tool.unsaid += &format!("grep: {}: binary file matches\n", name.as_bstr());
+                break;
+            }
+            held.push_back((number, line));
+            if silent || !(selected || owed > 0) {
+                held.drain(..held.len().saturating_sub(self.before));
+                continue;
+            }
+            owed = if selected { self.after } else { owed - 1 };
+            for (at, line) in held.drain(..) {
+                if flags.any("A B C")
+                    && std::mem::replace(&mut self.printed, true)
+                    && last_shown != Some(at - 1)
+                {
+                    out.extend(b"--\n");
+                }
+                last_shown = Some(at);
+                let mark = if selected && at == number { b':' } else { b'-' };
+                let place = if flags.has("n") {
+                    format!("{at}{}", char::from(mark))
+                } else {
+                    String::new()
+                };
+                for piece in if flags.has("o") { self.matches(&line) } else { vec![&line[..]] } {
+                    out.extend([&label(mark), place.as_bytes(), piece, b"\n"].concat());
+                }
+            }
+        }
+        self.found |= count > 0;
+        match flags.last_of("l L") {
+            _ if flags.has("q") => {}
+            Some(flag) if (flag == "l") == (count > 0) => {
+                out.extend([name, if flags.has("Z") { b"\0" } else { b"\n" }].concat())
+            }
+            None if flags.has("c") => {
+                out.extend([label(b':'), format!("{count}\n").into()].concat())
+            }
+            _ => {}
+        }
+        if flags.has("s") {
+            tool.unsaid.clear();
+        }
+        tool.print(out).await
+    }
+
+    fn matches<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
+        let (mut pieces, mut at) = (Vec::new(), 0);
+        while let Some(found) = (at < line.len()).then(|| self.regex.find_at(line, at)).flatten() {
+            let mut longer = (found.end() + 1..=line.len()).rev();
+            let end = self
+                .whole
+                .as_ref()
+                .and_then(|it| longer.find(|end| it.is_match(&line[found.start()..*end])));
+            let piece = &line[found.start()..end.unwrap_or(found.end())];
+            pieces.extend((!piece.is_empty()).then_some(piece));
+            at = found.start() + piece.len().max(1);
+        }
+        pieces
+    }
+}
+
+struct Lines {
+    fd: Fd,
+    /// The start of a line whose end has not come.
+    rest: Vec<u8>,
+    ready: VecDeque<Vec<u8>>,
+    /// A NUL byte has been seen.
+    binary: bool,
+}
+
+impl Lines {
+    async fn next(&mut self, tool: &mut Tool, path: &[u8]) -> Option<Vec<u8>> {
+        while self.ready.is_empty() {
+            let Some(bytes) = tool.chunk(path, &self.fd).await else {
+                return Some(std::mem::take(&mut self.rest)).filter(|line| !line.is_empty());
+            };
+            self.binary |= bytes.contains(&0);
+            for piece in bytes.lines_with_terminator() {
+                self.rest.extend_from_slice(piece);
+                if self.rest.pop_if(|byte| *byte == b'\n').is_some() {
+                    self.ready.push_back(std::mem::take(&mut self.rest));
+                }
+            }
+            if self.rest.len() > 64 << 20 {
+                tool.cx
+                    .job()
+                    .refuse(crate::kernel::Refused("`grep` on a line of more than 64 MiB".into()));
+            }
+        }
+        self.ready.pop_front()
+    }
+}

@@ -1,0 +1,207 @@
+//! The programs in `/usr/bin`, as GNU has them. Each refuses any flag that it does not list.
+//!
+//! Those that need descriptors, permissions or processes are written here. The text processors are
+//! bashkit's, behind the same kind of list.
+
+mod borrowed;
+mod copy;
+mod files;
+mod find;
+mod grep;
+mod launch;
+mod listing;
+mod mode;
+mod paths;
+mod streams;
+mod system;
+mod translate;
+mod walk;
+
+use std::fmt::Display;
+
+use bstr::ByteSlice;
+use futures::future::BoxFuture;
+
+use crate::flags::Flags;
+use crate::kernel::{Context, Env, Fd, Invocation, Refused};
+use crate::shell::{Dialect, run_builtin, run_shell};
+use crate::tree::{Errno, Open, Sys};
+
+type Main = for<'a> fn(&'a mut Tool) -> BoxFuture<'a, Outcome>;
+
+macro_rules! programs {
+    ($($module:ident: $($name:ident)*;)*) => {
+        &[$($((stringify!($name), |tool| Box::pin($module::$name(tool))),)*)*]
+    };
+}
+
+const NATIVE: &[(&str, Main)] = programs! {
+    copy: cp ln mv;
+    files: mkdir mkfifo mktemp rm rmdir touch truncate;
+    find: find;
+    grep: egrep fgrep grep;
+    launch: env nohup setsid sleep timeout xargs;
+    listing: ls stat;
+    mode: chmod;
+    paths: basename dirname readlink realpath which;
+    streams: cat cmp head seq tail tee wc yes;
+    system: hostname id printenv stty sync tty uname whoami;
+    translate: tr;
+};
+const BUILTINS: [&str; 8] = ["[", "echo", "false", "kill", "printf", "pwd", "test", "true"];
+const SHELLS: [(&str, Dialect); 3] =
+    [("bash", Dialect::Bash), ("dash", Dialect::Dash), ("sh", Dialect::Dash)];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    let own = SHELLS.iter().map(|it| it.0).chain(NATIVE.iter().map(|it| it.0)).chain(BUILTINS);
+    own.chain(borrowed::names())
+}
+
+pub(crate) struct Utility(&'static str);
+
+pub(crate) fn find(name: &[u8]) -> Option<Utility> {
+    names().find(|known| known.as_bytes() == name).map(Utility)
+}
+
+impl Utility {
+    pub(crate) async fn run(self, call: Invocation) -> i32 {
+        let name = self.0;
+        if let Some((_, dialect)) = SHELLS.into_iter().find(|shell| shell.0 == name) {
+            return Box::pin(run_shell(call, dialect)).await;
+        } else if BUILTINS.contains(&name) {
+            return Box::pin(run_builtin(call, name)).await;
+        }
+        let Invocation { cx, argv, env } = call;
+        let args = argv.into_iter().skip(1).collect();
+        let mut tool = Tool { name, cx, args, env, status: 0, failure: 1, unsaid: String::new() };
+        let outcome = match NATIVE.iter().find(|program| program.0 == name) {
+            Some((_, main)) => main(&mut tool).await,
+            None => Box::pin(borrowed::run(&mut tool)).await,
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Failure::Refused(refused)) => return tool.cx.job().refuse(refused),
+            Err(Failure::Fatal(message)) => tool.complain(message),
+        }
+        tool.say().await;
+        tool.status
+    }
+}
+
+enum Failure {
+    Refused(Refused),
+    /// An error that the real program would stop at too.
+    Fatal(String),
+}
+
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Self {
+        Self::Refused(refused)
+    }
+}
+
+impl From<Errno> for Failure {
+    fn from(errno: Errno) -> Self {
+        Self::Fatal(errno.to_string())
+    }
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+fn fatal<T>(message: impl Into<String>) -> Outcome<T> {
+    Err(Failure::Fatal(message.into()))
+}
+
+/// A running utility.
+struct Tool {
+    name: &'static str,
+    cx: Context,
+    args: Vec<Vec<u8>>,
+    env: Env,
+    status: i32,
+    /// The status that a complaint sets.
+    failure: i32,
+    unsaid: String,
+}
+
+impl Tool {
+    fn flags(&self, known: &'static str) -> Outcome<Flags> {
+        Ok(Flags::anywhere(self.name, known, &self.args)?)
+    }
+
+    /// As [`flags`](Self::flags), for a program that needs an operand.
+    fn flags_and_operands(&self, known: &'static str) -> Outcome<Flags> {
+        let flags = self.flags(known)?;
+        if flags.operands.is_empty() { fatal("missing operand") } else { Ok(flags) }
+    }
+
+    fn refuse<T>(&self, what: impl Display) -> Outcome<T> {
+        Err(Refused(format!("`{}` {what}", self.name)).into())
+    }
+
+    fn is_utf8(&self) -> bool {
+        crate::posix_regex::is_utf8(|name| self.env.get(name).map(Vec::as_slice))
+    }
+
+    /// Notes an error, and carries on.
+    fn complain(&mut self, message: impl Display) {
+        self.unsaid += &format!("{}: {message}\n", self.name);
+        self.status = self.failure;
+    }
+
+    /// Complains if a call on `path` failed. `verb` is what could not be done, if the program says.
+    fn check<T>(&mut self, verb: &str, path: &[u8], result: Sys<T>) -> Option<T> {
+        let path = path.as_bstr();
+        let complain = |errno| match verb {
+            "" => self.complain(format!("{path}: {errno}")),
+            _ => self.complain(format!("cannot {verb} '{path}': {errno}")),
+        };
+        result.map_err(complain).ok()
+    }
+
+    async fn say(&mut self) {
+        if !self.unsaid.is_empty() {
+            self.cx.eprint(std::mem::take(&mut self.unsaid)).await;
+        }
+    }
+
+    async fn print(&mut self, bytes: impl AsRef<[u8]>) -> Outcome {
+        self.say().await;
+        self.cx.print(bytes).await.or_else(|errno| fatal(format!("write error: {errno}")))
+    }
+
+    async fn print_line(&mut self, bytes: impl AsRef<[u8]>) -> Outcome {
+        self.print([bytes.as_ref(), b"\n"].concat()).await
+    }
+
+    /// Opens an operand for reading, or complains. `-` is stdin.
+    async fn input(&mut self, path: &[u8]) -> Option<Fd> {
+        let opened =
+            if path == b"-" { self.cx.fd(0) } else { self.cx.open(path, Open::Read).await };
+        self.check("", path, opened)
+    }
+
+    /// The next bytes of an input; `None` at its end, or after a complaint.
+    async fn chunk(&mut self, path: &[u8], fd: &Fd) -> Option<Vec<u8>> {
+        let read = self.cx.read(fd).await;
+        self.check("", path, read).filter(|bytes| !bytes.is_empty())
+    }
+}
+
+/// The files that a filter reads: its operands, or else stdin.
+fn inputs(operands: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    if operands.is_empty() { vec![b"-".to_vec()] } else { operands.to_vec() }
+}
+
+/// Reads `10`, `4K` or `1MB`.
+fn size(text: &[u8]) -> Option<usize> {
+    let (digits, suffix) = text.split_at(text.find_not_byteset("0123456789").unwrap_or(text.len()));
+    let power = |unit: &u8| b"KMG".find_byte(unit.to_ascii_uppercase()).map(|at| at as u32 + 1);
+    let unit = match suffix {
+        [] => 1,
+        [unit] | [unit, b'i', b'B'] => 1024_usize.pow(power(unit)?),
+        [unit, b'B'] => 1000_usize.pow(power(unit)?),
+        _ => return None,
+    };
+    digits.to_str().ok()?.parse::<usize>().ok()?.checked_mul(unit)
+}
