@@ -1,6 +1,117 @@
-//! Patches, computed on the host.
+//! Patches, computed on the host, so that every backend agrees and the image needs no `patch`.
+//!
+//! Three formats are accepted: unified diffs, git diffs and the `*** Begin Patch` envelope.
+//!
+//! ```no_run
+//! # use sandbox_core::prelude::*;
+//! # async fn demo(session: &dyn SandboxSession) -> Result<(), SandboxError> {
+//! let report = session.apply_patch("--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-one\n+two\n").await?;
+//! assert_eq!(report.to_string(), "M a.txt (+1 -1)\n");
+//! # Ok(()) }
+//! ```
 
-/// Adds `apply_patch` to every session.
-pub trait PatchExt: crate::SandboxSession {}
+mod binary;
+mod envelope;
+mod files;
+mod headers;
+mod hunks;
+mod input;
+mod locate;
+mod mismatch;
+mod model;
+mod names;
+mod plan;
+mod report;
+#[cfg(test)]
+mod tests;
+mod text;
 
-impl<S: crate::SandboxSession + ?Sized> PatchExt for S {}
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use model::Patch;
+pub use report::{FileAction, PatchReport, PatchedFile};
+
+use crate::{ErrorKind, Result, SandboxError, SandboxSession};
+
+/// The limits on a patch. Going past one is a `LimitExceeded` error, and no file changes.
+pub mod limits {
+    /// The largest patch.
+    pub const PATCH_BYTES: usize = 64 << 20;
+    /// The most lines in a patch, and in a file that text hunks change.
+    pub const LINES: usize = 2_000_000;
+    /// The most files in a patch.
+    pub const FILES: usize = 5_000;
+    /// The largest file that a patch changes, moves, copies or makes.
+    pub const FILE_BYTES: usize = 64 << 20;
+    /// The most bytes that a patch reads, that it inflates, and that it produces, each in all.
+    pub const TOTAL_BYTES: usize = 128 << 20;
+    /// The most line comparisons spent on placing the hunks of one patch.
+    pub const COMPARISONS: usize = 50_000_000;
+    /// How often a patch is computed while other writers keep changing its files.
+    pub const ATTEMPTS: u32 = 100;
+}
+
+/// Adds patches to every session.
+#[async_trait]
+pub trait PatchExt: SandboxSession {
+    /// Applies a patch to all of its files, or on any error to none. Bytes that it does not change
+    /// stay as they were. If another writer gets in between, it is computed again on the new files.
+    ///
+    /// A malformed patch is `InvalidInput`, and a hunk that does not fit is `PatchRejected`. A file
+    /// to change that is missing is `NotFound`, and one to make that exists is `AlreadyExists`.
+    async fn apply_patch(&self, patch: impl AsRef<[u8]> + Send) -> Result<PatchReport> {
+        let patch = Patch::parse(patch.as_ref());
+        let applied = async { apply(self, &patch?).await }.await;
+        applied.map_err(|error| error.with_operation("apply_patch"))
+    }
+
+    /// What [`apply_patch`](Self::apply_patch) would do, without writing. It does not find out
+    /// whether the files may be written.
+    async fn check_patch(&self, patch: impl AsRef<[u8]> + Send) -> Result<PatchReport> {
+        let patch = Patch::parse(patch.as_ref());
+        let checked = async { Ok(plan::plan(self, &patch?).await?.1) }.await;
+        checked.map_err(|error: SandboxError| error.with_operation("check_patch"))
+    }
+}
+
+impl<S: SandboxSession + ?Sized> PatchExt for S {}
+
+async fn apply<S: SandboxSession + ?Sized>(session: &S, patch: &Patch) -> Result<PatchReport> {
+    let mut attempt = 1;
+    loop {
+        let (changes, report) = plan::plan(session, patch).await?;
+        match session.apply_changes(changes).await {
+            Err(error) if error.kind() == ErrorKind::Conflict && attempt < limits::ATTEMPTS => {}
+            applied => return applied.map(|()| report),
+        }
+        // Some writer wins each round, so pausing only matters in a crowd.
+        if attempt > 3 {
+            tokio::time::sleep(Duration::from_millis(attempt.min(20).into())).await;
+        }
+        attempt += 1;
+    }
+}
+
+/// What is left of a limit that a whole patch shares.
+struct Allowance {
+    left: usize,
+    limit: usize,
+    unit: &'static str,
+}
+
+impl Allowance {
+    fn new(limit: usize, unit: &'static str) -> Self {
+        Self { left: limit, limit, unit }
+    }
+
+    fn spend(&mut self, amount: usize) -> Result<()> {
+        self.left = self.left.checked_sub(amount).ok_or_else(|| {
+            let Self { limit, unit, .. } = self;
+            SandboxError::exceeded(format!("the patch needs more than the limit of {limit} {unit}"))
+                .with_hint("split the patch, or write the files whole")
+        })?;
+        Ok(())
+    }
+}

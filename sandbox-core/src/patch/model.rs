@@ -1,0 +1,168 @@
+//! A patch as data, whatever format it came in.
+
+use super::binary::Binary;
+use super::input::{Input, decode};
+use super::limits::FILES;
+use super::{envelope, headers};
+use crate::{Result, SandboxError, SandboxPath};
+
+/// A well-formed patch.
+#[derive(Clone, Debug)]
+pub struct Patch {
+    /// Each commit of a series. Most patches are one.
+    pub(super) commits: Vec<Vec<FilePatch>>,
+}
+
+impl Patch {
+    /// Reads a patch in any accepted format, with no I/O. Text around it is passed over.
+    ///
+    /// An error is `InvalidInput` and names the line, or is `LimitExceeded`.
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let text = decode(text)?;
+        let mut input = Input::new(&text)?;
+        let commits = if input.is_envelope() {
+            vec![envelope::parse(&mut input)?]
+        } else {
+            headers::parse(&mut input)?
+        };
+        match commits.iter().map(Vec::len).sum() {
+            0 => Err(SandboxError::invalid("the patch names no file").with_hint(
+                "give a unified diff (`--- old`, `+++ new`, `@@`), a git diff without colour, \
+                 or a `*** Begin Patch` envelope",
+            )),
+            1..=FILES => Ok(Self { commits }),
+            count => Err(SandboxError::exceeded(format!(
+                "a patch holds at most {FILES} files, not {count}"
+            ))),
+        }
+    }
+
+    /// Every path that it may read or change, as it names them.
+    pub fn paths(&self) -> impl Iterator<Item = &SandboxPath> {
+        self.commits.iter().flatten().flat_map(|file| {
+            let from = match &file.operation {
+                Operation::Rename(from) | Operation::Copy(from) => Some(from),
+                _ => None,
+            };
+            from.into_iter().chain([&file.path]).chain(&file.other_names)
+        })
+    }
+}
+
+/// What a patch does to one file.
+#[derive(Clone, Debug)]
+pub(super) struct FilePatch {
+    pub(super) path: SandboxPath,
+    /// What else a plain diff's header may mean, if nothing is at `path`.
+    pub(super) other_names: Vec<SandboxPath>,
+    pub(super) operation: Operation,
+    pub(super) mode: Option<Mode>,
+    pub(super) body: Body,
+    /// Git's sections all speak of the files before the commit; other formats go step by step.
+    pub(super) from_git: bool,
+}
+
+impl FilePatch {
+    pub(super) fn new(path: SandboxPath, operation: Operation, body: Body) -> Self {
+        Self { path, other_names: Vec::new(), operation, mode: None, body, from_git: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Operation {
+    Create,
+    Modify,
+    /// A plain diff from no lines at all: the file is empty, or is not there yet.
+    Fill,
+    Delete,
+    Rename(SandboxPath),
+    Copy(SandboxPath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    Plain,
+    Executable,
+    Symlink,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Body {
+    /// The patch does not speak of the content.
+    Unstated,
+    Text(Vec<Hunk>),
+    Binary(Binary),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Hunk {
+    /// The line of the patch at which it starts.
+    pub(super) at: usize,
+    /// How many lines of the file its header says come before it.
+    pub(super) start: Option<usize>,
+    /// Lines to find first, each after the one before.
+    pub(super) anchors: Vec<Vec<u8>>,
+    pub(super) lines: Vec<Line>,
+    pub(super) choice: Choice,
+    pub(super) at_end: bool,
+    /// Whether its header's line counts are wrong.
+    pub(super) miscounted: bool,
+    /// Whether git wrote it, so that its line endings are meant even with no context to show it.
+    pub(super) verbatim: bool,
+}
+
+impl Hunk {
+    /// The lines that the file must have.
+    pub(super) fn before(&self) -> Vec<&[u8]> {
+        self.without(Role::Added)
+    }
+
+    /// The lines that it will have.
+    pub(super) fn after(&self) -> Vec<&[u8]> {
+        self.without(Role::Removed)
+    }
+
+    fn without(&self, role: Role) -> Vec<&[u8]> {
+        self.lines.iter().filter(|line| line.role != role).map(|line| &line.text[..]).collect()
+    }
+}
+
+/// Which place a hunk takes when it fits several, none of them at its stated line.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Choice {
+    /// None: nothing in the hunk can be trusted to decide.
+    #[default]
+    Refuse,
+    /// The nearest to its stated line, as `patch` does.
+    Nearest,
+    /// The first after the hunk before, as the envelope format has it.
+    Next,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub(super) role: Role,
+    /// With its line ending, unless the patch says that it has none.
+    pub(super) text: Vec<u8>,
+}
+
+impl Line {
+    /// Reads a line of a hunk. An empty one is context whose leading space was trimmed away.
+    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+        let (role, text) = match line {
+            [] | [b'\r'] => (Role::Context, line),
+            [b' ', text @ ..] => (Role::Context, text),
+            [b'-', text @ ..] => (Role::Removed, text),
+            [b'+', text @ ..] => (Role::Added, text),
+            _ => return None,
+        };
+        Some(Self { role, text: [text, b"\n"].concat() })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    Context,
+    Removed,
+    Added,
+}
