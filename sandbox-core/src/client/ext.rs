@@ -54,22 +54,20 @@ pub trait ClientExt: SandboxClient {
 
     /// Finds a sandbox by its name, its handle, or a unique prefix of its handle or id.
     async fn find_sandbox(&self, text: &str) -> Result<SessionHandle> {
+        // A whole handle needs no listing, and may belong to another namespace.
+        let handle = text.parse::<SessionHandle>().ok();
+        if let Some(handle) = handle.filter(|handle| handle.backend() == self.capabilities().backend) {
+            match self.inspect(&handle).await {
+                Err(error) if error.kind() == ErrorKind::SandboxNotFound => {}
+                found => return Ok(found?.handle),
+            }
+        }
         let sandboxes = self.sandboxes().await?;
         if let Some(named) = sandboxes.iter().find(|info| info.name.as_deref() == Some(text)) {
             return Ok(named.handle.clone());
         }
-        if let Some(handle) =
-            by_prefix(sandboxes.into_iter().map(|info| info.handle), SessionHandle::id, text)?
-        {
-            return Ok(handle);
-        }
-        // A whole handle may belong to another namespace.
-        match text.parse::<SessionHandle>() {
-            Ok(handle) if handle.backend() == self.capabilities().backend => {
-                Ok(self.inspect(&handle).await?.handle)
-            }
-            _ => Err(SandboxError::sandbox_not_found(text.escape_debug())),
-        }
+        let found = by_prefix(sandboxes.into_iter().map(|info| info.handle), SessionHandle::id, text)?;
+        found.ok_or_else(|| SandboxError::sandbox_not_found(text.escape_debug()))
     }
 
     /// Finds a snapshot by a unique prefix of its id. A whole id that is not listed is returned

@@ -186,12 +186,21 @@ impl Capture {
     }
 
     pub(crate) fn push(&mut self, bytes: &[u8]) {
-        self.total += bytes.len() as u64;
+        self.total = self.total.saturating_add(bytes.len() as u64);
         let (head, rest) = bytes.split_at(bytes.len().min(self.limit.head - self.head.len()));
         self.head.extend_from_slice(head);
         let rest = &rest[rest.len().saturating_sub(self.limit.tail)..];
         self.tail.drain(..(self.tail.len() + rest.len()).saturating_sub(self.limit.tail));
         self.tail.extend(rest);
+    }
+
+    /// Counts bytes that were lost before they could be read.
+    pub(crate) fn skip(&mut self, bytes: u64) {
+        if bytes > 0 {
+            self.total = self.total.saturating_add(bytes);
+            self.limit.head = self.head.len();
+            self.tail.clear();
+        }
     }
 
     pub(crate) fn finish(self) -> Captured {
