@@ -1,0 +1,127 @@
+//! Connections from hosts, and the sessions that outlive them for a while.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::net::unix::pipe;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
+
+use super::clock::sleep_awake;
+use super::init::Guest;
+use super::process::parent_of;
+use super::{descriptors, lock, requests, sys};
+use crate::wire::{
+    Disconnect, GreetingError, Hello, Mux, RESUME_GRACE, Welcome, read_greeting, write_greeting,
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// Hosts ping far more often. Five minutes of silence is a dead machine or a cut cable.
+const SILENT_CHECKS: u32 = 30;
+
+struct Session {
+    mux: Mux,
+    /// Dropping this ends the connection that carries the session now, or its grace.
+    _carrier: oneshot::Sender<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<HashMap<u128, Session>>);
+
+pub(super) async fn accept(guest: Arc<Guest>, listener: UnixListener) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) if is_from_outside(&socket) => {
+                drop(tokio::spawn(serve(guest.clone(), socket)))
+            }
+            Ok(_) => {}
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+/// Only a process that the engine started has no parent in the sandbox. Whatever a command starts
+/// descends from PID 1, and so has one.
+fn is_from_outside(socket: &UnixStream) -> bool {
+    let pid = socket.peer_cred().ok().and_then(|peer| peer.pid());
+    pid.is_some_and(|pid| pid > 1 && parent_of(pid) == Some(0))
+}
+
+async fn serve(guest: Arc<Guest>, mut relay: UnixStream) -> io::Result<()> {
+    let [read, write] =
+        relay.async_io(Interest::READABLE, || descriptors::receive(&relay, &mut [0])).await?;
+    // Engines give pipes or sockets, and either is read and written the same way.
+    for descriptor in [&read, &write] {
+        rustix::io::ioctl_fionbio(descriptor, true)?;
+    }
+    let (mut read, mut write) = (
+        pipe::Receiver::from_owned_fd_unchecked(read)?,
+        pipe::Sender::from_owned_fd_unchecked(write)?,
+    );
+    let hello: Hello = match read_greeting(&mut read).await {
+        Ok(hello) => hello,
+        Err(GreetingError::Version(_)) => return write_greeting(&mut write, &()).await,
+        Err(_) => return Ok(()),
+    };
+
+    let (carrier, mut replaced) = oneshot::channel();
+    let (mux, is_resumed) = {
+        let mut sessions = lock(&guest.sessions.0);
+        let known = sessions.remove(&hello.session).map(|session| session.mux);
+        let mux = known.clone().unwrap_or_default();
+        sessions.insert(hello.session, Session { mux: mux.clone(), _carrier: carrier });
+        (mux, known.is_some())
+    };
+    let connection = async {
+        let _owner = hello.is_owner.then(|| guest.lifespan.own());
+        let secrets = guest.sandbox.get().map(|sandbox| sandbox.secrets.clone());
+        let welcome = Welcome { received: is_resumed.then(|| mux.received()), secrets };
+        let accept = |stream| drop(tokio::spawn(requests::serve(guest.clone(), stream)));
+        let run = async {
+            write_greeting(&mut write, &welcome).await.ok()?;
+            Some(
+                mux.run(read, write, if is_resumed { hello.received } else { 0 }, Some(&accept))
+                    .await,
+            )
+        };
+        tokio::select! {
+            ended = run => ended,
+            _ = relay.read_u8() => None,
+            () = silence(&mux) => None,
+        }
+    };
+    // Biased, so that a replaced connection never delivers another frame.
+    let ended = tokio::select! {
+        biased;
+        _ = &mut replaced => return Ok(()),
+        ended = connection => ended,
+    };
+    drop(relay);
+    if matches!(ended, None | Some(Disconnect::Lost(_))) {
+        tokio::select! {
+            biased;
+            _ = replaced => return Ok(()),
+            () = sleep_awake(RESUME_GRACE) => {}
+        }
+    }
+    lock(&guest.sessions.0).remove(&hello.session);
+    mux.end();
+    tokio::task::yield_now().await;
+    sys::trim_memory();
+    Ok(())
+}
+
+async fn silence(mux: &Mux) {
+    let mut silent = 0;
+    while silent < SILENT_CHECKS {
+        let heard = mux.heard();
+        tokio::time::sleep(CHECK_EVERY).await;
+        silent = if mux.heard() == heard { silent + 1 } else { 0 };
+        if !mux.is_busy() {
+            sys::trim_memory();
+        }
+    }
+}

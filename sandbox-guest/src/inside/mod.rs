@@ -1,0 +1,42 @@
+//! The guest itself.
+
+mod clients;
+mod clock;
+mod descriptors;
+mod files;
+mod init;
+mod life;
+mod process;
+mod real_fs;
+mod relay;
+mod requests;
+mod supervisor;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+
+pub(crate) fn run() -> io::Result<ExitCode> {
+    // Commands run as the same user. This keeps them out of our memory and descriptors.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["init", seconds] => {
+            init::run(Duration::from_secs(seconds.parse().map_err(io::Error::other)?))?
+        }
+        ["relay"] => relay::run()?,
+        ["supervise"] => supervisor::run()?,
+        _ => return Err(io::Error::other("expected `init SECONDS`, `relay` or `supervise`")),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// PID 1 must outlive a panic in one of its tasks, so a poisoned lock is used as it is.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

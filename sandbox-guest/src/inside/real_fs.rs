@@ -1,0 +1,212 @@
+//! The sandbox's real file system.
+//!
+//! Every call opens its folder without following any symlink. A link swapped in after a path was
+//! resolved therefore makes the call fail, and cannot lead it out of the workspace.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{self, Access, AtFlags, CWD, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+use sandbox_fs::{
+    FileReader, FileType, FsError, FsErrorKind, Metadata, Node, ReadFs, SandboxPath, Stamp, WriteFs,
+};
+
+const MAX_THREADS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(super) struct RealFs {
+    threads: usize,
+}
+
+impl RealFs {
+    pub(super) fn new() -> Self {
+        Self {
+            threads: std::thread::available_parallelism()
+                .map_or(1, |cores| cores.get().min(MAX_THREADS)),
+        }
+    }
+}
+
+fn open(path: &SandboxPath, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
+    let (flags, mode) = (flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::from_raw_mode(mode));
+    match fs::openat2(CWD, path.as_bytes(), flags, mode, ResolveFlags::NO_SYMLINKS) {
+        // Before Linux 5.6, or under a seccomp profile of that age.
+        Err(Errno::NOSYS | Errno::PERM) => {}
+        opened => return Ok(opened?),
+    }
+    let step = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut names = path.components();
+    let last = names.next_back().unwrap_or(b".");
+    let folder = names.try_fold(fs::open("/", step, Mode::empty())?, |folder, name| {
+        fs::openat(folder, name, step, Mode::empty())
+    })?;
+    Ok(fs::openat(folder, last, flags, mode)?)
+}
+
+/// Calls `call` with the folder that holds `path`, and its last name.
+fn at<T>(
+    path: &SandboxPath,
+    call: impl FnOnce(&OwnedFd, &[u8]) -> rustix::io::Result<T>,
+) -> io::Result<T> {
+    let folder =
+        open(&path.parent().unwrap_or_else(|| "/".into()), OFlags::PATH | OFlags::DIRECTORY, 0)?;
+    Ok(call(&folder, path.file_name().unwrap_or(b"."))?)
+}
+
+fn file_type(kind: fs::FileType) -> FileType {
+    match kind {
+        fs::FileType::RegularFile => FileType::File,
+        fs::FileType::Directory => FileType::Directory,
+        fs::FileType::Symlink => FileType::Symlink,
+        _ => FileType::Special,
+    }
+}
+
+fn nanos(seconds: i64, nanos: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
+}
+
+fn stat_in(folder: &OwnedFd, name: &[u8]) -> rustix::io::Result<Node> {
+    let stat = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let metadata = Metadata::new(
+        file_type(fs::FileType::from_raw_mode(stat.st_mode)),
+        stat.st_size as u64,
+        stat.st_mode,
+    )
+    .uid(stat.st_uid)
+    .gid(stat.st_gid)
+    .modified_nanos(nanos(stat.st_mtime, stat.st_mtime_nsec as i64));
+    Ok(Node::new(metadata)
+        .stamp(Stamp::new(stat.st_ino, nanos(stat.st_ctime, stat.st_ctime_nsec as i64))))
+}
+
+/// A folder's names, each with what `describe` says of it. One that vanishes meanwhile is left out.
+fn entries<T>(
+    path: &SandboxPath,
+    describe: impl Fn(&OwnedFd, &[u8], fs::FileType) -> rustix::io::Result<T>,
+) -> io::Result<Vec<(SandboxPath, T)>> {
+    let folder = open(path, OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
+    let mut buffer = Vec::with_capacity(32 << 10);
+    let (mut reader, mut found) = (RawDir::new(&folder, buffer.spare_capacity_mut()), Vec::new());
+    while let Some(entry) = reader.next().transpose()? {
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            match describe(&folder, name, entry.file_type()) {
+                Err(Errno::NOENT) => {}
+                described => found.push((name.into(), described?)),
+            }
+        }
+    }
+    Ok(found)
+}
+
+impl ReadFs for RealFs {
+    fn stat(&self, path: &SandboxPath) -> io::Result<Node> {
+        at(path, stat_in)
+    }
+
+    fn read_link(&self, path: &SandboxPath) -> io::Result<SandboxPath> {
+        Ok(at(path, |folder, name| fs::readlinkat(folder, name, Vec::new()))?.into_bytes().into())
+    }
+
+    fn list(&self, path: &SandboxPath) -> io::Result<Vec<(SandboxPath, Node)>> {
+        entries(path, |folder, name, _| stat_in(folder, name))
+    }
+
+    fn list_types(&self, path: &SandboxPath) -> io::Result<Vec<(SandboxPath, FileType)>> {
+        entries(path, |folder, name, kind| match kind {
+            fs::FileType::Unknown => Ok(stat_in(folder, name)?.metadata.file_type),
+            known => Ok(file_type(known)),
+        })
+    }
+
+    fn open(&self, path: &SandboxPath) -> io::Result<Box<dyn FileReader>> {
+        let file = open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY, 0)?;
+        let stat = fs::fstat(&file)?;
+        if fs::FileType::from_raw_mode(stat.st_mode) != fs::FileType::RegularFile {
+            return Err(io::Error::other(FsError::new(
+                FsErrorKind::InvalidInput,
+                "not a regular file",
+            )));
+        }
+        // A procfs can be mounted anywhere. Its files claim to be empty, which saves asking for the rest.
+        if stat.st_size == 0 && fs::fstatfs(&file)?.f_type == fs::PROC_SUPER_MAGIC {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok(Box::new(File::from(file)))
+    }
+
+    fn parallelism(&self) -> usize {
+        self.threads
+    }
+
+    fn now_nanos(&self) -> Option<i64> {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        Some(nanos(now.tv_sec, now.tv_nsec))
+    }
+}
+
+impl WriteFs for RealFs {
+    fn create_file(&self, path: &SandboxPath, mode: u32) -> io::Result<Box<dyn Write + Send>> {
+        let file = open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?.into();
+        Ok(Box::new(NewFile { file, mode }))
+    }
+
+    fn create_dir(&self, path: &SandboxPath, mode: u32) -> io::Result<()> {
+        at(path, |folder, name| fs::mkdirat(folder, name, Mode::from_raw_mode(mode)))
+    }
+
+    fn symlink(&self, target: &SandboxPath, path: &SandboxPath) -> io::Result<()> {
+        at(path, |folder, name| fs::symlinkat(target.as_bytes(), folder, name))
+    }
+
+    fn rename(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
+        at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))?
+    }
+
+    fn hard_link(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
+        at(from, |source, old| {
+            Ok(at(to, |target, new| fs::linkat(source, old, target, new, AtFlags::empty())))
+        })?
+    }
+
+    fn remove_file(&self, path: &SandboxPath) -> io::Result<()> {
+        at(path, |folder, name| fs::unlinkat(folder, name, AtFlags::empty()))
+    }
+
+    fn remove_dir(&self, path: &SandboxPath) -> io::Result<()> {
+        at(path, |folder, name| fs::unlinkat(folder, name, AtFlags::REMOVEDIR))
+    }
+
+    fn set_mode(&self, path: &SandboxPath, mode: u32) -> io::Result<()> {
+        at(path, |folder, name| {
+            fs::chmodat(folder, name, Mode::from_raw_mode(mode), AtFlags::empty())
+        })
+    }
+
+    fn check_writable(&self, path: &SandboxPath) -> io::Result<()> {
+        at(path, |folder, name| fs::accessat(folder, name, Access::WRITE_OK, AtFlags::empty()))
+    }
+}
+
+struct NewFile {
+    file: File,
+    mode: u32,
+}
+
+impl Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    /// Writing clears the setuid and setgid bits, so they are set again.
+    fn flush(&mut self) -> io::Result<()> {
+        if self.mode & 0o6000 != 0 {
+            fs::fchmod(&self.file, Mode::from_raw_mode(self.mode))?;
+        }
+        Ok(())
+    }
+}

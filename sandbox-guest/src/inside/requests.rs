@@ -1,0 +1,79 @@
+//! Sends each request to the code that serves it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use sandbox_fs::limits::BATCH_BYTES;
+use sandbox_fs::{FsError, FsErrorKind};
+use serde::Serialize;
+use tokio::net::TcpStream;
+
+use super::init::Guest;
+use super::{files, process};
+use crate::wire::{Fault, Reply, Request, Stream, tunnel};
+
+/// A full batch, with room for its conditions.
+const MAX_REQUEST: usize = 2 * BATCH_BYTES;
+
+pub(super) async fn serve(guest: Arc<Guest>, stream: Stream) {
+    let Ok(request) = stream.receive(MAX_REQUEST).await else { return };
+    if let Err(fault) = dispatch(&guest, &stream, request).await {
+        let _ = stream.send(&Reply::<()>::Err(fault)).await;
+    }
+}
+
+/// Sends a good reply. If the host has gone, there is nobody to tell.
+pub(super) async fn reply(stream: &Stream, value: impl Serialize) -> Reply<()> {
+    let _ = stream.send(&Reply::Ok(value)).await;
+    Ok(())
+}
+
+pub(super) fn fault(kind: FsErrorKind, message: impl Into<String>) -> Fault {
+    FsError::new(kind, message).into()
+}
+
+async fn dispatch(guest: &Guest, stream: &Stream, request: Request) -> Reply<()> {
+    let sandbox = || {
+        guest.sandbox.get().ok_or_else(|| fault(FsErrorKind::Other, "the guest is not configured"))
+    };
+    match request {
+        Request::Ping => {}
+        Request::Configure(configuration) => guest.configure(configuration)?,
+        Request::SetLife(life) => guest.lifespan.set(life),
+        Request::Renew(ttl) => guest.lifespan.renew(ttl),
+        Request::EndAll => process::end_all().await?,
+        Request::Hold => {
+            let _hold = sandbox()?.changing.write().await;
+            reply(stream, ()).await?;
+            stream.closed().await;
+        }
+        Request::File(access, request) => {
+            return files::serve(sandbox()?.clone(), stream, access, request).await;
+        }
+        Request::Spawn(launch) => return sandbox()?.processes.run_attached(stream, launch).await,
+        Request::Start(launch, keep) => {
+            return sandbox()?.processes.start_managed(stream, launch, keep).await;
+        }
+        Request::ListProcesses => return reply(stream, sandbox()?.processes.list()).await,
+        Request::Process(id, request) => {
+            return sandbox()?.processes.serve(stream, &id, request).await;
+        }
+        Request::Connect(port) => return connect(stream, port).await,
+    }
+    reply(stream, ()).await
+}
+
+async fn connect(stream: &Stream, port: u16) -> Reply<()> {
+    // A server told to listen on "localhost" may have chosen either.
+    for address in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
+        let Ok(socket) = TcpStream::connect((address, port)).await else { continue };
+        // With no listener, a connection from an ephemeral port to the same one meets itself.
+        if socket.local_addr()?.port() != port {
+            socket.set_nodelay(true)?;
+            reply(stream, ()).await?;
+            tunnel(stream, socket, std::future::pending()).await;
+            return Ok(());
+        }
+    }
+    Err(Fault::Refused)
+}

@@ -1,0 +1,141 @@
+//! The calls that need `unsafe`. No other module may use it.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::{io, mem, ptr};
+
+/// Makes PID 1 exit on a `SIGTERM` from outside the sandbox, so that the engine stops it at once.
+pub(super) fn exit_on_outside_terminate() {
+    extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel passes a valid `info`, and `_exit` is safe in a handler. A sender
+        // inside the sandbox has a pid here, and cannot forge `SI_USER`.
+        unsafe {
+            if (*info).si_code == libc::SI_USER && (*info).si_pid() == 0 {
+                libc::_exit(0);
+            }
+        }
+    }
+    // SAFETY: all zeroes is a valid `sigaction`, and the handler has the `SA_SIGINFO` signature.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handle as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        libc::sigaction(libc::SIGTERM, &action, ptr::null_mut());
+    }
+}
+
+/// Blocks every signal that can be blocked, and undoes the runtime's ignoring of `SIGPIPE`, which
+/// commands would inherit.
+pub(super) fn block_signals() {
+    // SAFETY: `set` is filled before it is read.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigfillset(&mut set);
+        libc::sigprocmask(libc::SIG_SETMASK, &set, ptr::null_mut());
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+    }
+}
+
+/// Sends any signal, real-time ones included, to a process group.
+pub(super) fn signal_group(group: i32, signal: u8) {
+    if group > 1 {
+        // SAFETY: takes no pointers.
+        unsafe { libc::kill(-group, signal.into()) };
+    }
+}
+
+/// Waits for any child to end, and returns its pid and wait status without reaping it.
+pub(super) fn peek_exit() -> io::Result<(i32, i32)> {
+    // SAFETY: `info` is valid for writing, and a successful call fills the fields that are read.
+    unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        if libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let shift = if info.si_code == libc::CLD_EXITED { 8 } else { 0 };
+        Ok((info.si_pid(), info.si_status() << shift))
+    }
+}
+
+/// Gives freed memory back to the kernel.
+pub(super) fn trim_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointers.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// A program to start.
+pub(super) struct Exec<'a> {
+    /// The paths to try, in order.
+    pub(super) candidates: &'a [CString],
+    pub(super) argv: &'a [CString],
+    pub(super) env: &'a [CString],
+    /// None of these is descriptor 0, 1 or 2.
+    pub(super) stdio: &'a [OwnedFd; 3],
+    /// Whether stdin is to be the controlling terminal.
+    pub(super) is_terminal: bool,
+    /// Gets `[tag, pid]` from the child before it runs anything, as it may kill its parent at once.
+    pub(super) announce: (BorrowedFd<'a>, i32),
+}
+
+struct Child<'a> {
+    exec: &'a Exec<'a>,
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    errno: c_int,
+}
+
+/// Starts a program in a new session, sharing memory until it execs as `vfork` does. The caller
+/// must have one thread. Returns the pid, and why the program could not run if it could not.
+pub(super) fn spawn(exec: &Exec<'_>) -> io::Result<(i32, Option<io::Error>)> {
+    let pointers = |strings: &[CString]| {
+        strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let mut child = Child { exec, argv: pointers(exec.argv), env: pointers(exec.env), errno: 0 };
+    let mut stack = Vec::<u128>::with_capacity(2048);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: this thread is suspended until the child execs or exits, so `child` and the aligned
+    // `stack` outlive its use of them, and nothing else touches them.
+    let pid = unsafe {
+        libc::clone(start, stack.as_mut_ptr().add(2048).cast(), flags, (&raw mut child).cast())
+    };
+    if pid < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok((pid, (child.errno != 0).then(|| io::Error::from_raw_os_error(child.errno))))
+}
+
+extern "C" fn start(child: *mut c_void) -> c_int {
+    // SAFETY: `child` is the `Child` that `spawn` passed, whose pointers are to live, terminated
+    // strings and arrays. Only system calls are made: nothing allocates, locks or unwinds.
+    unsafe {
+        let child = &mut *child.cast::<Child<'_>>();
+        let Exec { candidates, stdio, is_terminal, announce: (socket, tag), .. } = *child.exec;
+        let record = [tag, libc::setsid()];
+        libc::write(socket.as_raw_fd(), record.as_ptr().cast(), size_of_val(&record));
+        for (target, descriptor) in (0..).zip(stdio) {
+            libc::dup2(descriptor.as_raw_fd(), target);
+        }
+        if is_terminal {
+            libc::ioctl(0, libc::TIOCSCTTY, 0);
+        }
+        let mut none = mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut());
+        let mut reason = libc::ENOENT;
+        for path in candidates {
+            libc::execve(path.as_ptr(), child.argv.as_ptr(), child.env.as_ptr());
+            match *libc::__errno_location() {
+                libc::ENOENT | libc::ENOTDIR => {}
+                // As in a shell, a folder that cannot be searched only lacks the program.
+                libc::EACCES
+                    if libc::access(path.as_ptr(), libc::F_OK) != 0 && candidates.len() > 1 => {}
+                other => reason = other,
+            }
+        }
+        child.errno = reason;
+        libc::_exit(if reason == libc::ENOENT { 127 } else { 126 })
+    }
+}

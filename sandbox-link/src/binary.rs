@@ -1,0 +1,114 @@
+//! The guest's executable, and how it is run.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sandbox_core::{Bytes, Digest, ErrorKind, Lifetime, Result, SandboxError};
+
+/// The folder in a sandbox that holds the guest. Manifests cannot use it.
+pub const GUEST_FOLDER: &str = "/.sandbox";
+/// The guest's path in a sandbox. With mode `0o111`, commands cannot trace it even as it starts.
+pub const GUEST_PATH: &str = "/.sandbox/guest";
+/// The one argument that makes the guest connect its stdin and stdout to PID 1.
+pub const RELAY_ARGUMENT: &str = "relay";
+/// PID 1's exit code when the sandbox's `ttl` or lease has run out, and it must never be restarted.
+pub const EXPIRED_EXIT_CODE: u8 = sandbox_guest::wire::EXPIRED;
+
+/// The arguments for the guest as PID 1. They say how long it waits for its first client.
+pub fn init_arguments(lifetime: Lifetime) -> Vec<String> {
+    let patience = match lifetime {
+        Lifetime::Owned { grace } => grace.max(Duration::from_secs(25)),
+        _ => Duration::from_secs(300),
+    };
+    vec!["init".into(), patience.as_secs().to_string()]
+}
+
+macro_rules! embedded {
+    ($architecture:literal, $machine:literal) => {
+        (
+            $architecture,
+            $machine,
+            &include_bytes!(concat!(env!("OUT_DIR"), "/guest-", $architecture))[..],
+            include_str!(concat!(env!("OUT_DIR"), "/guest-", $architecture, ".txt")),
+        )
+    };
+}
+
+/// A static guest executable for one architecture.
+#[derive(Clone)]
+pub struct GuestBinary {
+    bytes: Bytes,
+    id: String,
+}
+
+impl GuestBinary {
+    /// The guest for an engine's `architecture` (`amd64`, `x86_64`, `arm64`, ...): the file at
+    /// `prebuilt` or else at `SANDBOX_GUEST` if either is given, otherwise the embedded one.
+    pub fn load(architecture: &str, prebuilt: Option<&Path>) -> Result<Self> {
+        let (architecture, machine, embedded, reason) = match architecture {
+            "amd64" | "x86_64" => embedded!("x86_64", 62_u16),
+            "arm64" | "aarch64" => embedded!("aarch64", 183_u16),
+            other => (other, 0, &[][..], "only x86_64 and aarch64 guests are built in"),
+        };
+        let target = format!("{architecture}-unknown-linux-musl");
+        let prebuild = format!(
+            "build one with `cargo build --release -p sandbox-guest --target {target}` and set SANDBOX_GUEST to its path"
+        );
+        let from_environment =
+            std::env::var_os("SANDBOX_GUEST").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let bytes = match prebuilt.or(from_environment.as_deref()) {
+            Some(path) => {
+                let read = std::fs::read(path)
+                    .map_err(SandboxError::from)
+                    .and_then(|bytes| check(bytes, machine, architecture));
+                read.map_err(|error| error.with_subject(path.display()).with_hint(prebuild))?
+            }
+            None if embedded.is_empty() => {
+                return Err(SandboxError::new(
+                    ErrorKind::Unsupported,
+                    format!("this build has no guest for the {architecture} engine: {reason}"),
+                )
+                .with_hint(format!(
+                    "run `rustup target add {target}` and build again, or {prebuild}"
+                )));
+            }
+            None => Bytes::from_static(embedded),
+        };
+        Ok(Self { id: format!("{:.16}", Digest::of(&bytes)), bytes })
+    }
+
+    /// The executable.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// 16 hexadecimal digits of its hash, to name a cached copy by.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+}
+
+impl fmt::Debug for GuestBinary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("GuestBinary").field(&self.id).finish()
+    }
+}
+
+/// Catches the usual mistakes here, where the engine would only say "no such file".
+fn check(bytes: Vec<u8>, machine: u16, architecture: &str) -> Result<Bytes> {
+    const INTERPRETER: [u8; 4] = 3_u32.to_le_bytes();
+    let word = |at: usize| bytes.get(at..)?.first_chunk().copied().map(u16::from_le_bytes);
+    let mut segments = (0..usize::from(word(56).unwrap_or(0)))
+        .filter_map(|index| bytes.get(64 + 56 * index..)?.first_chunk());
+    let fault = if !bytes.starts_with(b"\x7fELF") {
+        "is not a Linux executable".into()
+    } else if machine != 0 && word(18) != Some(machine) {
+        format!("is not built for {architecture}, which the engine runs")
+    } else if segments.any(|kind| *kind == INTERPRETER) {
+        "is not statically linked".into()
+    } else {
+        return Ok(bytes.into());
+    };
+    Err(SandboxError::new(ErrorKind::InvalidInput, format!("the prebuilt guest {fault}")))
+}

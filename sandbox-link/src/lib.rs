@@ -1,0 +1,29 @@
+//! The host end of the channel to the guest, for backends that run it.
+//!
+//! Such a backend is only a lifecycle and a pipe:
+//!
+//! 1. Put the [`GuestBinary`] in the sandbox, read-only, and run it as PID 1 with [`init_arguments`].
+//! 2. Implement [`Transport`]: run the guest with [`RELAY_ARGUMENT`] through the engine's exec
+//!    call, and give back its stdin and stdout as a [`Pipe`].
+//! 3. A [`Link`] then gives sessions, reconnects without running anything twice, holds the owner's
+//!    lease, and bounds all that the guest sends. [`Links`] shares one between a client's calls.
+
+mod binary;
+mod call;
+mod driver;
+mod link;
+mod links;
+mod processes;
+mod session;
+#[cfg(test)]
+mod tests;
+mod timeouts;
+mod transport;
+
+pub use binary::{
+    EXPIRED_EXIT_CODE, GUEST_FOLDER, GUEST_PATH, GuestBinary, RELAY_ARGUMENT, init_arguments,
+};
+pub use link::{Hold, Link, Target};
+pub use links::Links;
+pub use timeouts::Timeouts;
+pub use transport::{Boot, Pipe, Presence, Transport};
