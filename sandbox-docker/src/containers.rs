@@ -1,0 +1,261 @@
+//! Finds our containers in the engine, and removes them.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use bollard::query_parameters::RemoveContainerOptions;
+use futures::TryFutureExt;
+use sandbox_core::backend::SandboxRecord;
+use sandbox_core::{
+    ErrorKind, Lifetime, Namespace, Result, SandboxError, SandboxInfo, SandboxState, SessionHandle,
+};
+use sandbox_link::EXPIRED_EXIT_CODE;
+use serde::Deserialize;
+
+use crate::engine::{Absent, Engine, or_default, within};
+use crate::expiry::Expiries;
+use crate::names::{self, BACKEND, ID_DIGITS, NAMESPACE_LABEL, RECORD_LABEL, SOURCE_LABEL};
+
+/// A container as the engine lists it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Listed {
+    id: String,
+    #[serde(deserialize_with = "or_default")]
+    names: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    labels: HashMap<String, String>,
+    #[serde(rename = "ImageID")]
+    image_id: String,
+    created: u64,
+    state: String,
+    /// `Exited (98) 2 hours ago`, the only place where a listing has the exit code.
+    status: String,
+}
+
+/// A container as the engine describes it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Inspected {
+    id: String,
+    name: String,
+    image: String,
+    state: InspectedState,
+    config: InspectedConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct InspectedState {
+    status: String,
+    exit_code: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct InspectedConfig {
+    #[serde(deserialize_with = "or_default")]
+    labels: HashMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    volumes: HashMap<String, serde::de::IgnoredAny>,
+}
+
+/// A container that has both our label and our name.
+pub(crate) struct Container {
+    pub(crate) handle: SessionHandle,
+    pub(crate) name: String,
+    pub(crate) image: String,
+    /// The image's `VOLUME`s, and when it was created; each is known from only one kind of call.
+    volumes: Vec<String>,
+    pub(crate) created: SystemTime,
+    pub(crate) is_unfinished: bool,
+    status: String,
+    guest_expired: bool,
+    labels: HashMap<String, String>,
+}
+
+/// A sandbox that exists.
+pub(crate) struct Found {
+    pub(crate) handle: SessionHandle,
+    pub(crate) record: SandboxRecord,
+    pub(crate) state: SandboxState,
+    pub(crate) expires: Option<SystemTime>,
+    pub(crate) image: String,
+    pub(crate) volumes: Vec<String>,
+}
+
+impl Found {
+    pub(crate) fn into_info(self) -> SandboxInfo {
+        self.record.into_info(self.handle, self.state, self.expires)
+    }
+}
+
+impl Container {
+    fn recognise(listed: Listed, guest_expired: bool, volumes: Vec<String>) -> Option<Self> {
+        let namespace: Namespace = listed.labels.get(NAMESPACE_LABEL)?.parse().ok()?;
+        let (ready, unfinished) = (names::ready(&namespace, ""), names::unfinished(&namespace, ""));
+        let mut names = listed.names.iter().map(|name| name.trim_start_matches('/'));
+        let name = names.find(|name| {
+            !name.contains('/') && (name.starts_with(&ready) || name.starts_with(&unfinished))
+        })?;
+        Some(Self {
+            handle: SessionHandle::new(BACKEND, listed.id.get(..ID_DIGITS)?).ok()?,
+            is_unfinished: name.starts_with(&unfinished),
+            name: name.into(),
+            image: listed.image_id,
+            volumes,
+            created: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(listed.created))?,
+            status: listed.state,
+            guest_expired,
+            labels: listed.labels,
+        })
+    }
+
+    /// `None` while it is being removed, or if the engine has given up on it.
+    pub(crate) fn state(&self) -> Option<SandboxState> {
+        match self.status.as_str() {
+            "running" | "restarting" => Some(SandboxState::Running),
+            "paused" => Some(SandboxState::Paused),
+            "removing" | "dead" => None,
+            _ => Some(SandboxState::Stopped),
+        }
+    }
+
+    pub(crate) fn has_run(&self) -> bool {
+        !matches!(self.status.as_str(), "created" | "configured" | "initialized")
+    }
+
+    /// Whether it must never run again. While it runs, the guest alone decides that.
+    pub(crate) fn is_over(&self, expiries: &Expiries) -> bool {
+        let is_late = || expiries.of(&self.handle).is_some_and(|time| time <= SystemTime::now());
+        let is_owned =
+            || self.record().is_ok_and(|record| record.lifetime != Lifetime::Independent);
+        self.state().is_none_or(|state| {
+            state == SandboxState::Stopped && (self.guest_expired || is_late() || is_owned())
+        })
+    }
+
+    fn record(&self) -> Result<SandboxRecord> {
+        let label = self.labels.get(RECORD_LABEL).map_or("", String::as_str);
+        names::decode(label)
+            .and_then(|json| SandboxRecord::from_json(&json))
+            .map_err(|error| error.with_subject(&self.handle))
+    }
+
+    fn into_sandbox(self, expiries: &Expiries) -> Result<Option<Found>> {
+        let Some(state) = self.state().filter(|_| !self.is_unfinished && !self.is_over(expiries))
+        else {
+            return Ok(None);
+        };
+        let (record, expires) = (self.record()?, expiries.of(&self.handle));
+        Ok(Some(Found {
+            handle: self.handle,
+            record,
+            state,
+            expires,
+            image: self.image,
+            volumes: self.volumes,
+        }))
+    }
+}
+
+impl Engine {
+    /// Our container with this name or id.
+    pub(crate) async fn container(&self, name: &str) -> Result<Option<Container>> {
+        let inspected: Option<Inspected> =
+            self.get(&format!("/containers/{name}/json")).await.or_absent()?;
+        Ok(inspected.and_then(|Inspected { id, name, image, state, config }| {
+            let listed = Listed {
+                id,
+                names: vec![name],
+                labels: config.labels,
+                image_id: image,
+                state: state.status,
+                ..Listed::default()
+            };
+            Container::recognise(
+                listed,
+                state.exit_code == i64::from(EXPIRED_EXIT_CODE),
+                config.volumes.into_keys().collect(),
+            )
+        }))
+    }
+
+    /// The container of exactly this handle. The engine would take a prefix too.
+    pub(crate) async fn container_of(&self, handle: &SessionHandle) -> Result<Option<Container>> {
+        let id = handle.id_for(BACKEND)?;
+        if id.len() != ID_DIGITS {
+            return Ok(None);
+        }
+        Ok(self.container(id).await?.filter(|container| container.handle == *handle))
+    }
+
+    pub(crate) async fn containers(&self, namespace: &Namespace) -> Result<Vec<Container>> {
+        let listed: Vec<Listed> = self
+            .list("/containers/json?all=true&", &format!("{NAMESPACE_LABEL}={namespace}"))
+            .await?;
+        let recognise = |listed: Listed| {
+            let guest_expired = listed.status.starts_with(&format!("Exited ({EXPIRED_EXIT_CODE})"));
+            Container::recognise(listed, guest_expired, Vec::new())
+        };
+        Ok(listed.into_iter().filter_map(recognise).collect())
+    }
+
+    pub(crate) async fn sandbox(&self, handle: &SessionHandle) -> Result<Found> {
+        let (container, expiries) =
+            tokio::try_join!(self.container_of(handle), self.expiries_of(handle))?;
+        let found = container.map(|container| container.into_sandbox(&expiries)).transpose()?;
+        found.flatten().ok_or_else(|| SandboxError::sandbox_not_found(handle))
+    }
+
+    pub(crate) async fn sandboxes(&self, namespace: &Namespace) -> Result<Vec<SandboxInfo>> {
+        let (containers, expiries) =
+            tokio::try_join!(self.containers(namespace), self.expiries(namespace))?;
+        let readable = containers.into_iter().filter_map(|container| {
+            container
+                .into_sandbox(&expiries)
+                .inspect_err(|error| tracing::warn!(%error, "a sandbox is left unlisted"))
+                .ok()?
+        });
+        let mut sandboxes: Vec<_> = readable.map(Found::into_info).collect();
+        sandboxes.sort_by_key(|info| info.created);
+        Ok(sandboxes)
+    }
+
+    pub(crate) async fn start_container(&self, id: &str) -> Result<()> {
+        self.call(self.docker.start_container(id, None)).await
+    }
+
+    /// Removes a sandbox's container and what it owns, if it is still there.
+    pub(crate) async fn destroy(&self, handle: &SessionHandle) -> Result<()> {
+        let (container, expiries) =
+            tokio::try_join!(self.container_of(handle), self.expiries_of(handle))?;
+        if let Some(container) = container {
+            self.remove_container(handle.id()).await?;
+            if let Some(source) = container.labels.get(SOURCE_LABEL).filter(|id| !id.is_empty()) {
+                self.free_deleted(source).await?;
+            }
+        }
+        self.remove_expiries(expiries.all()).await
+    }
+
+    /// Removes a container and its anonymous volumes, and waits if someone else is already at it.
+    pub(crate) async fn remove_container(&self, name: &str) -> Result<()> {
+        let options = RemoveContainerOptions { v: true, force: true, link: false };
+        let remove = async {
+            loop {
+                let removed = self
+                    .docker
+                    .remove_container(name, Some(options.clone()))
+                    .map_err(crate::engine::convert);
+                match removed.await.or_absent() {
+                    Err(error) if error.kind() == ErrorKind::Conflict => {
+                        tokio::time::sleep(Duration::from_millis(20)).await
+                    }
+                    removed => return removed.map(drop),
+                }
+            }
+        };
+        within(self.timeouts.request, remove).await
+    }
+}

@@ -1,0 +1,131 @@
+//! When sandboxes expire.
+//!
+//! A running guest keeps its own deadline. But a stopped one has forgotten it, and labels cannot be
+//! changed at a renewal. So each deadline is also the name of an empty volume, and the newest counts.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bollard::models::VolumeCreateRequest;
+use bollard::query_parameters::RemoveVolumeOptions;
+use sandbox_core::{Namespace, Result, SessionHandle};
+use serde::Deserialize;
+
+use crate::engine::{Absent, Engine, or_default};
+use crate::names::{EXPIRY_VOLUME_PREFIX, NAMESPACE_LABEL};
+
+const HANDLE_LABEL: &str = "sandbox.handle";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Volumes {
+    #[serde(default, deserialize_with = "or_default")]
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Volume {
+    name: String,
+}
+
+/// One volume, named `sandbox-ttl_<handle>_<written>_<deadline>` in microseconds since the epoch.
+pub(crate) struct Expiry {
+    pub(crate) volume: String,
+    pub(crate) handle: SessionHandle,
+    written: u64,
+    deadline: SystemTime,
+}
+
+impl Expiry {
+    fn parse(volume: String) -> Option<Self> {
+        let mut parts = volume.strip_prefix(EXPIRY_VOLUME_PREFIX)?.split('_');
+        let (handle, written) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let deadline =
+            UNIX_EPOCH.checked_add(Duration::from_micros(parts.next()?.parse().ok()?))?;
+        Some(Self { volume, handle, written, deadline })
+    }
+}
+
+pub(crate) struct Expiries(Vec<Expiry>);
+
+impl Expiries {
+    pub(crate) fn of(&self, handle: &SessionHandle) -> Option<SystemTime> {
+        let own = self.all().filter(|expiry| expiry.handle == *handle);
+        own.max_by_key(|expiry| expiry.written).map(|expiry| expiry.deadline)
+    }
+
+    pub(crate) fn all(&self) -> std::slice::Iter<'_, Expiry> {
+        self.0.iter()
+    }
+}
+
+impl Engine {
+    /// The names of the volumes with this label.
+    pub(crate) async fn volumes(
+        &self,
+        label: &str,
+    ) -> Result<impl Iterator<Item = String> + use<>> {
+        let listed: Volumes = self.list("/volumes?", label).await?;
+        Ok(listed.volumes.into_iter().map(|volume| volume.name))
+    }
+
+    pub(crate) async fn expiries(&self, namespace: &Namespace) -> Result<Expiries> {
+        Ok(Expiries(
+            self.volumes(&format!("{NAMESPACE_LABEL}={namespace}"))
+                .await?
+                .filter_map(Expiry::parse)
+                .collect(),
+        ))
+    }
+
+    pub(crate) async fn expiries_of(&self, handle: &SessionHandle) -> Result<Expiries> {
+        Ok(Expiries(
+            self.volumes(&format!("{HANDLE_LABEL}={handle}"))
+                .await?
+                .filter_map(Expiry::parse)
+                .collect(),
+        ))
+    }
+
+    pub(crate) async fn set_expiry(
+        &self,
+        namespace: &Namespace,
+        handle: &SessionHandle,
+        ttl: Duration,
+    ) -> Result<()> {
+        let earlier = self.expiries_of(handle).await?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let labels = [
+            (NAMESPACE_LABEL.into(), namespace.to_string()),
+            (HANDLE_LABEL.into(), handle.to_string()),
+        ];
+        let volume = VolumeCreateRequest {
+            name: Some(format!(
+                "{EXPIRY_VOLUME_PREFIX}{handle}_{}_{}",
+                now.as_micros(),
+                (now + ttl).as_micros()
+            )),
+            labels: Some(labels.into()),
+            ..VolumeCreateRequest::default()
+        };
+        self.call(self.docker.create_volume(volume)).await?;
+        self.remove_expiries(earlier.all()).await
+    }
+
+    pub(crate) async fn remove_expiries(
+        &self,
+        expiries: std::slice::Iter<'_, Expiry>,
+    ) -> Result<()> {
+        for expiry in expiries {
+            self.remove_volume(&expiry.volume).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn remove_volume(&self, name: &str) -> Result<()> {
+        self.call(self.docker.remove_volume(name, None::<RemoveVolumeOptions>))
+            .await
+            .or_absent()
+            .map(drop)
+    }
+}

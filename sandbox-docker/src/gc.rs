@@ -1,0 +1,146 @@
+//! Frees what is ours and expired or unreferenced.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use sandbox_core::{ErrorKind, Garbage, GcMode, GcOptions, Result, Retention, SandboxState};
+use serde_json::Value;
+
+use crate::client::Backend;
+use crate::containers::Container;
+use crate::engine::query;
+use crate::expiry::Expiries;
+use crate::names::{DELETED, GUEST_LABEL, GUEST_VOLUME_PREFIX, SCRATCH, SNAPSHOTS};
+use crate::snapshot;
+
+struct Sweep<'a> {
+    options: &'a GcOptions,
+    found: Vec<Garbage>,
+}
+
+impl Sweep<'_> {
+    fn is_abandoned(&self, created: SystemTime) -> bool {
+        created.elapsed().unwrap_or_default() >= self.options.abandoned_after
+    }
+
+    async fn take(
+        &mut self,
+        garbage: Garbage,
+        remove: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        match if self.options.mode == GcMode::DryRun { Ok(()) } else { remove.await } {
+            Ok(()) => self.found.push(garbage),
+            // Something has started to use it.
+            Err(error) if error.kind() == ErrorKind::Conflict => {}
+            Err(error) => return Err(error.with_subject(garbage.name)),
+        }
+        Ok(())
+    }
+
+    fn verdict(&self, container: &Container, expiries: &Expiries) -> Option<&'static str> {
+        if !container.is_unfinished {
+            return container.is_over(expiries).then_some("its ttl or its owner's lease ran out");
+        }
+        // One that runs has a live client, or its guest would have exited.
+        let is_idle = container.state().is_none_or(|state| state == SandboxState::Stopped);
+        (is_idle && (container.has_run() || self.is_abandoned(container.created)))
+            .then_some("it was never finished")
+    }
+}
+
+impl Backend {
+    pub(crate) async fn collect_garbage(&self, options: &GcOptions) -> Result<Vec<Garbage>> {
+        let (engine, mut sweep) = (&self.engine, Sweep { options, found: Vec::new() });
+        // In this order, so that an expiry is never newer than the list that should hold its container.
+        let expiries = engine.expiries(&self.namespace).await?;
+        let mut kept = Vec::new();
+        for container in engine.containers(&self.namespace).await? {
+            match sweep.verdict(&container, &expiries) {
+                Some(reason) => {
+                    sweep
+                        .take(
+                            Garbage::new("container", &container.name, reason),
+                            engine.remove_container(container.handle.id()),
+                        )
+                        .await?
+                }
+                None => kept.push(container),
+            }
+        }
+        for expiry in expiries
+            .all()
+            .filter(|expiry| kept.iter().all(|container| container.handle != expiry.handle))
+        {
+            sweep
+                .take(
+                    Garbage::new("volume", &expiry.volume, "its sandbox is gone"),
+                    engine.remove_volume(&expiry.volume),
+                )
+                .await?;
+        }
+        self.sweep_images(&mut sweep, &kept).await?;
+        self.sweep_guests(&mut sweep).await?;
+        Ok(sweep.found)
+    }
+
+    async fn sweep_images(&self, sweep: &mut Sweep<'_>, containers: &[Container]) -> Result<()> {
+        let mut images = self.engine.images(&self.namespace).await?;
+        images.sort_by_key(|image| std::cmp::Reverse(image.created));
+        for image in images {
+            let is_old = UNIX_EPOCH
+                .checked_add(Duration::from_secs(image.created))
+                .is_some_and(|time| sweep.is_abandoned(time));
+            let is_used = containers.iter().any(|container| container.image == image.id);
+            let unfinished = [
+                (DELETED, true, "it was deleted, and is no longer in use"),
+                (SCRATCH, is_old, "it was never finished"),
+            ];
+            for (repository, is_due, reason) in unfinished {
+                if let Some(tag) = image.tag_in(repository).filter(|_| is_due && !is_used) {
+                    let name = format!("{repository}:{tag}");
+                    sweep
+                        .take(Garbage::new("image", &name, reason), self.engine.remove_tag(&name))
+                        .await?;
+                }
+            }
+            let is_transient = snapshot::record(&image.labels)
+                .and_then(Result::ok)
+                .is_some_and(|record| record.retention == Retention::Transient);
+            if let Some(id) = image.tag_in(SNAPSHOTS).filter(|_| is_transient && is_old) {
+                let garbage = Garbage::new(
+                    "image",
+                    format!("{SNAPSHOTS}:{id}"),
+                    "a fork that never finished left it",
+                );
+                sweep.take(garbage, self.engine.discard_snapshot(id)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Namespaces share these, and a client that finds its own gone fills it again.
+    async fn sweep_guests(&self, sweep: &mut Sweep<'_>) -> Result<()> {
+        let others = self.engine.volumes(GUEST_LABEL).await?;
+        for volume in others
+            .filter(|name| name.starts_with(GUEST_VOLUME_PREFIX) && *name != self.guest_volume())
+            .collect::<Vec<_>>()
+        {
+            let filters = serde_json::json!({ "volume": [volume] }).to_string();
+            let users: Vec<Value> = self
+                .engine
+                .get(&format!(
+                    "/containers/json?{}",
+                    query(&[("all", "true"), ("filters", &filters)])
+                ))
+                .await?;
+            if users.is_empty() {
+                sweep
+                    .take(
+                        Garbage::new("volume", &volume, "it holds another release's guest"),
+                        self.engine.remove_volume(&volume),
+                    )
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! What the engine is asked to create.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions,
+};
+use sandbox_core::manifest::{self, MountAccess};
+use sandbox_core::{Feature, Manifest, Result, SandboxPath};
+use sandbox_link::{GUEST_FOLDER, GUEST_PATH, init_arguments};
+
+use crate::client::Backend;
+use crate::launch::Plan;
+use crate::names::{self, GUEST_LABEL, RECORD_LABEL, SOURCE_LABEL};
+use crate::owner::Owner;
+
+impl Backend {
+    pub(crate) fn sandbox_spec(
+        &self,
+        plan: &Plan<'_>,
+        owner: Owner,
+    ) -> Result<ContainerCreateBody> {
+        let Plan { manifest, record, .. } = plan;
+        let source = plan.source.map(|snapshot| (SOURCE_LABEL, snapshot.id().to_owned()));
+        let labels = [(RECORD_LABEL, names::encode(&record.to_json()?))].into_iter().chain(source);
+        let (limits, enforces) = (manifest.limits(), |feature| self.capabilities.enforces(feature));
+        let memory = enforces(Feature::MemoryLimit).then(|| limits.memory_or_default() as i64);
+        let mut capabilities = manifest.add_capabilities().to_vec();
+        // Or the guest could not end children that change user. `SETUID` is enough to kill them anyway.
+        if capabilities.iter().any(|name| name == "SETUID")
+            && !capabilities.iter().any(|name| name == "KILL")
+        {
+            capabilities.push("KILL".into());
+        }
+        let host_config = HostConfig {
+            network_mode: Some(manifest.setup_network().to_string()),
+            cap_drop: Some(vec!["ALL".into()]),
+            cap_add: Some(capabilities),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            memory,
+            memory_swap: memory,
+            nano_cpus: limits.cpus.map(|cpus| (cpus * 1e9) as i64),
+            pids_limit: enforces(Feature::PidsLimit).then(|| limits.pids_or_default().into()),
+            readonly_rootfs: Some(manifest.read_only_root()),
+            mounts: Some(self.mounts(plan)),
+            tmpfs: Some(tmpfs(manifest, owner)),
+            ipc_mode: Some("private".into()),
+            init: Some(false),
+            runtime: self.runtime.clone(),
+            auto_remove: Some(record.lifetime != sandbox_core::Lifetime::Independent),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            ..HostConfig::default()
+        };
+        Ok(ContainerCreateBody {
+            hostname: Some("sandbox".into()),
+            user: manifest.user().map(Into::into),
+            // The engine makes a missing working folder, but always for root.
+            working_dir: Some(if owner == Owner::ROOT { manifest.workdir() } else { "/" }.into()),
+            cmd: Some(init_arguments(record.lifetime)),
+            labels: Some(names::labels(&self.namespace, labels)),
+            stop_signal: Some("SIGTERM".into()),
+            // The engine would run it from outside, as it does a relay, and the guest would trust it.
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..HealthConfig::default()
+            }),
+            host_config: Some(host_config),
+            ..self.scratch_spec(&plan.image_name())
+        })
+    }
+
+    /// A container that is never started, and is only a way to an image's files.
+    pub(crate) fn scratch_spec(&self, image: &str) -> ContainerCreateBody {
+        ContainerCreateBody {
+            image: Some(image.into()),
+            entrypoint: Some(vec![GUEST_PATH.into()]),
+            labels: Some(names::labels(&self.namespace, [])),
+            ..ContainerCreateBody::default()
+        }
+    }
+
+    /// The engine makes the volume if it is missing.
+    pub(crate) fn guest_mount(&self, access: MountAccess) -> Mount {
+        Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(self.guest_volume()),
+            target: Some(GUEST_FOLDER.into()),
+            read_only: Some(access == MountAccess::ReadOnly),
+            volume_options: Some(MountVolumeOptions {
+                // Or an image could put a guest of its own in the volume that all sandboxes share.
+                no_copy: Some(true),
+                labels: Some([(GUEST_LABEL.into(), self.guest.id().into())].into()),
+                ..MountVolumeOptions::default()
+            }),
+            ..Mount::default()
+        }
+    }
+
+    fn mounts(&self, plan: &Plan<'_>) -> Vec<Mount> {
+        let binds = plan.manifest.mounts().iter().filter_map(|mount| match mount {
+            manifest::Mount::Bind { source, path, access, .. } => Some(Mount {
+                typ: Some(MountType::BIND),
+                source: Some(source.to_string_lossy().into()),
+                target: Some(path.clone()),
+                read_only: Some(*access == MountAccess::ReadOnly),
+                ..Mount::default()
+            }),
+            _ => None,
+        });
+        // An anonymous volume starts with what the image has there, and goes with the container.
+        let workspace = needs_workspace_volume(plan.manifest).then(|| Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some(plan.manifest.workdir().into()),
+            ..Mount::default()
+        });
+        binds.chain(workspace).chain([self.guest_mount(MountAccess::ReadOnly)]).collect()
+    }
+}
+
+/// The manifest's mount that the workspace is on, if any.
+pub(crate) fn workspace_mount(manifest: &Manifest) -> Option<&manifest::Mount> {
+    let workdir = SandboxPath::from(manifest.workdir());
+    manifest.mounts().iter().find(|mount| workdir.starts_with(&mount.path().into()))
+}
+
+pub(crate) fn needs_workspace_volume(manifest: &Manifest) -> bool {
+    manifest.read_only_root() && workspace_mount(manifest).is_none()
+}
+
+/// Every path that is on a mount, and so is not in a commit.
+pub(crate) fn mounted_paths(manifest: &Manifest) -> Vec<String> {
+    let implied = ["/tmp", manifest.workdir()].into_iter().filter(|_| manifest.read_only_root());
+    manifest.mounts().iter().map(manifest::Mount::path).chain(implied).map(Into::into).collect()
+}
+
+fn tmpfs(manifest: &Manifest, owner: Owner) -> HashMap<String, String> {
+    // The engine's default is `noexec`, and the runtime copies the mode of a folder that is already there.
+    let Owner { uid, gid } = owner;
+    let owned = if owner == Owner::ROOT { String::new() } else { format!(",uid={uid},gid={gid}") };
+    let options = format!("rw,exec,nosuid,nodev,mode=1777{owned}");
+    let is_taken = |path| {
+        manifest.workdir() == path || manifest.mounts().iter().any(|mount| mount.path() == path)
+    };
+    let tmp = (manifest.read_only_root() && !is_taken("/tmp"))
+        .then(|| ("/tmp".to_owned(), options.clone()));
+    let named = manifest.mounts().iter().filter_map(|mount| match mount {
+        manifest::Mount::Tmpfs { path, size: Some(size), .. } => {
+            Some((path.clone(), format!("{options},size={size}")))
+        }
+        manifest::Mount::Tmpfs { path, .. } => Some((path.clone(), options.clone())),
+        _ => None,
+    });
+    named.chain(tmp).collect()
+}
