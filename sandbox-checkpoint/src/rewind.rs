@@ -9,7 +9,9 @@ use futures::{StreamExt, TryStreamExt};
 use sandbox_core::backend::Pending;
 use sandbox_core::tree::{SkipReason, Skipped};
 use sandbox_core::{Change, ChangeSet, ClientExt, ErrorKind, Manifest, ProvisionOptions, Result};
-use sandbox_core::{SandboxClient, SandboxSession, SessionExt, SessionHandle, WriteOptions};
+use sandbox_core::{
+    SandboxClient, SandboxPath, SandboxSession, SessionExt, SessionHandle, WriteOptions,
+};
 use serde::Serialize;
 
 use self::plan::{OPEN, Plan, Step, Unlink};
@@ -63,7 +65,8 @@ impl Store {
         let mut rewinder = Rewinder { store: self, session, target, report: Rewound::default() };
         let done = match rewinder.run(Unlink::IfReadOnly).await {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                rewinder.open_workspace().await;
+                // The workspace's own mode is in no checkpoint, and must not stand in one's way.
+                rewinder.open(&SandboxPath::default()).await;
                 rewinder.run(Unlink::Always).await
             }
             done => done,
@@ -95,14 +98,17 @@ impl<'a> Rewinder<'a> {
             let mut obstacles = left_out.paths;
             obstacles.retain(|obstacle| !is_within(&obstacle.path, &spared));
 
-            let plan = Plan::new(&deltas, &occupied, unlink)?;
+            let mut plan = Plan::new(&deltas, &occupied, unlink)?;
             let contents = self.checked(plan.blobs()).await?;
-            round += 1;
-            if round <= ROUNDS
-                && self.target.left_out().is_complete()
-                && self.clear(&obstacles).await?
-            {
-                continue;
+            if !obstacles.is_empty() {
+                round += 1;
+                // With an incomplete list, any of them may have been there at the checkpoint.
+                let may_clear = round <= ROUNDS && self.target.left_out().is_complete();
+                if may_clear && self.clear(&obstacles).await? {
+                    continue;
+                }
+                occupied.extend(obstacles.iter().flat_map(|obstacle| above(&obstacle.path)));
+                plan = Plan::new(&deltas, &occupied, unlink)?;
             }
             self.apply(plan.steps, contents).await?;
             self.report =
@@ -127,41 +133,27 @@ impl<'a> Rewinder<'a> {
     async fn clear(&self, obstacles: &[Skipped]) -> Result<bool> {
         let mut progress = false;
         for Skipped { path, reason, .. } in obstacles {
-            let is_closed = *reason == SkipReason::Unreadable
-                && self
-                    .session
-                    .symlink_metadata(path)
-                    .await
-                    .is_ok_and(|it| it.is_dir() && it.mode & OPEN != OPEN);
-            let cleared = if is_closed {
-                self.session.set_mode(path, OPEN).await
-            } else {
-                // The plan sets the folder's mode right again.
-                if let Some(folder) = path.parent().filter(|folder| !folder.is_empty()) {
-                    self.open(&folder).await;
-                }
-                self.session.remove_all(path).await
-            };
-            match cleared {
+            if (*reason == SkipReason::Unreadable && self.open(path).await)
+                || self.open(&path.parent().unwrap_or_default()).await
+            {
+                progress = true;
+                continue;
+            }
+            match self.session.remove_all(path).await {
                 Err(error) if error.is_retryable() => return Err(error),
-                cleared => progress |= cleared.is_ok(),
+                removed => progress |= removed.is_ok(),
             }
         }
         Ok(progress)
     }
 
-    /// The workspace's own mode is in no checkpoint, and must not stand in the way of one.
-    async fn open_workspace(&self) {
-        self.open(&".".into()).await;
-    }
-
-    /// If this fails, so does the change that it prepares, with the better message.
-    async fn open(&self, folder: &sandbox_core::SandboxPath) {
-        if let Ok(found) = self.session.metadata(folder).await
-            && found.mode & OPEN != OPEN
-        {
-            let _ = self.session.set_mode(folder, found.mode | OPEN).await;
-        }
+    /// Gives a closed folder back to its owner, and says whether it did. The plan sets the right
+    /// mode later; if this fails, so does the change that it prepares, with the better message.
+    async fn open(&self, path: &SandboxPath) -> bool {
+        let path = SandboxPath::from(".").join(path);
+        let Ok(found) = self.session.symlink_metadata(&path).await else { return false };
+        let is_closed = found.is_dir() && found.mode & OPEN != OPEN;
+        is_closed && self.session.set_mode(&path, found.mode | OPEN).await.is_ok()
     }
 
     async fn apply(
