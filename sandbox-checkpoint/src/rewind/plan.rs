@@ -10,13 +10,13 @@ use crate::objects::Blob;
 
 /// What an owner needs on a folder to change its entries.
 pub(super) const OPEN: u32 = 0o700;
-/// The mode that a new folder is born with.
-const NEW_FOLDER: u32 = 0o755;
 
 pub(super) enum Step {
     Change(Change),
     /// Even a change of mode alone is a write, since `chmod` would reach a file's other hard links.
     Write(Blob),
+    /// Ends a batch, which keeps the files that it replaced, in their folders, until it ends.
+    Flush,
 }
 
 /// When a file is removed before it is written again.
@@ -47,11 +47,13 @@ impl Plan {
         for delta in deltas {
             let path = || delta.path.clone();
             let stays = delta.was_folder() && occupied.contains(&delta.path);
-            let mut mode_now = NEW_FOLDER;
+            // A new folder's is not known, as it can inherit the setgid bit.
+            let mut mode_now = None;
             if let Some(Item::Directory { mode, .. }) = delta.before {
-                mode_now = mode | OPEN;
-                opening.extend((mode != mode_now).then(|| set_mode(path(), mode_now)));
-                let is_left = stays && delta.after.is_none() && mode != mode_now;
+                let is_closed = mode & OPEN != OPEN;
+                mode_now = Some(mode | OPEN);
+                opening.extend(is_closed.then(|| set_mode(path(), mode | OPEN)));
+                let is_left = stays && delta.after.is_none() && is_closed;
                 closing.extend(is_left.then(|| set_mode(path(), mode)));
             }
             let goes = match (&delta.before, &delta.after) {
@@ -76,12 +78,16 @@ impl Plan {
                 Some(Item::Directory { mode, .. }) => {
                     let create = || Step::Change(Change::CreateDir { path: path() });
                     making.extend((!delta.was_folder()).then(create));
-                    closing.extend((*mode != mode_now).then(|| set_mode(path(), *mode)));
+                    closing.extend((Some(*mode) != mode_now).then(|| set_mode(path(), *mode)));
                 }
                 None => plan.removed += u64::from(goes),
             }
             let is_kept_folder = delta.was_folder() && delta.is_folder();
             plan.written += u64::from(delta.after.is_some() && !is_kept_folder);
+        }
+        let locks = |step: &Step| matches!(step, Step::Change(Change::SetMode { mode, .. }) if mode & OPEN != OPEN);
+        if closing.iter().any(locks) {
+            closing.push(Step::Flush);
         }
         closing.reverse();
         plan.steps = [opening, removing, making, closing].into_iter().flatten().collect();
@@ -92,7 +98,7 @@ impl Plan {
     pub(super) fn blobs(&self) -> Vec<Blob> {
         let blob = |step: &Step| match step {
             Step::Write(blob) => Some(blob.clone()),
-            Step::Change(_) => None,
+            Step::Change(_) | Step::Flush => None,
         };
         self.steps.iter().filter_map(blob).collect()
     }

@@ -1,0 +1,15 @@
+//! Checkpoints on the in-memory backend, with real folders, `git` and `tar` on the host.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod archive;
+mod diff;
+mod fixture;
+mod hostile;
+mod meddler;
+mod pool;
+mod project;
+mod properties;
+mod rewind;
+mod saving;
+mod stores;
