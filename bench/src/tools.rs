@@ -1,0 +1,3 @@
+pub(crate) async fn run(_part: Option<&str>) -> crate::Result {
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Test images, built from Debian's packages so that no registry is needed.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use tar::{Builder, EntryType, Header};
+
+/// Raise this when a recipe changes.
+const RECIPES: u32 = 1;
+const DEBIAN_PACKAGES: &str = "--include=git,patch,procps,python3,ripgrep";
+
+/// An image to test on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Image {
+    /// A static busybox, with the users `root` and `app` (1000).
+    Busybox,
+    /// Debian with bash, git, patch, procps, python3 and ripgrep.
+    Debian,
+    /// Busybox with `ENTRYPOINT ["false"]`.
+    FailingEntrypoint,
+    /// Busybox without `/bin/sh`.
+    NoShell,
+    /// Busybox with `USER 1000`.
+    User1000,
+    /// Busybox with `VOLUME /workspace`.
+    WorkspaceVolume,
+}
+
+/// The image's name on the default engine, after building it if need be; or why it cannot be had.
+pub fn docker_image(image: Image) -> Result<String, String> {
+    static KNOWN: Mutex<Option<HashMap<Image, Result<String, String>>>> = Mutex::new(None);
+    let mut known = KNOWN.lock().unwrap();
+    known.get_or_insert_default().entry(image).or_insert_with(|| image.ensure(None)).clone()
+}
+
+/// Runs the Docker CLI, on `host` or the default engine, as someone outside the product would.
+pub fn docker(host: Option<&str>, arguments: &[&str]) -> Result<String, String> {
+    run(Command::new("docker").args(host.iter().flat_map(|host| ["--host", host])).args(arguments))
+}
+
+impl Image {
+    /// Builds the image on the engine at `host` if it is not there, and returns its name.
+    pub fn ensure(self, host: Option<&str>) -> Result<String, String> {
+        let name = format!("localhost/sandbox-test/{self:?}:{RECIPES}").to_lowercase();
+        docker(host, &["version"]).map_err(|error| format!("no Docker engine: {error}"))?;
+        let folder = std::env::temp_dir().join("sandbox-test-images");
+        fs::create_dir_all(&folder).map_err(|error| error.to_string())?;
+        // Other test binaries may want the same image now.
+        let _turn = File::create(folder.join(format!("{self:?}.lock")))
+            .and_then(|file| file.lock().map(|()| file));
+        if docker(host, &["image", "inspect", &name]).is_ok() {
+            return Ok(name);
+        }
+        let archive = if self == Self::Debian { debian(&folder) } else { busybox(&folder, self) }?;
+        let change = match self {
+            Self::FailingEntrypoint => r#"ENTRYPOINT ["false"]"#,
+            Self::User1000 => "USER 1000",
+            Self::WorkspaceVolume => "VOLUME /workspace",
+            _ => r#"CMD ["/bin/sh"]"#,
+        };
+        let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        docker(host, &["import", "-c", path, "-c", change, &archive.to_string_lossy(), &name])?;
+        Ok(name)
+    }
+}
+
+fn run(command: &mut Command) -> Result<String, String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let output =
+        command.stdin(Stdio::null()).output().map_err(|error| format!("{program}: {error}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).trim().into()),
+        false => Err(format!(
+            "{program}: {}",
+            String::from_utf8_lossy(&output.stderr).trim().lines().last().unwrap_or("failed")
+        )),
+    }
+}
+
+fn debian(folder: &Path) -> Result<PathBuf, String> {
+    let (archive, partial) =
+        (folder.join(format!("debian-{RECIPES}.tar")), folder.join("debian-partial.tar"));
+    if !archive.exists() {
+        let built = run(Command::new("mmdebstrap")
+            .args(["--variant=apt", DEBIAN_PACKAGES, "bookworm"])
+            .arg(&partial));
+        built.map_err(|error| format!("the Debian test image needs mmdebstrap: {error}"))?;
+        fs::rename(partial, &archive).map_err(|error| error.to_string())?;
+    }
+    Ok(archive)
+}
+
+/// The host's busybox if it is static, or else one from the package, which needs no root to unpack.
+fn static_busybox(folder: &Path) -> Result<PathBuf, String> {
+    let candidates = [
+        PathBuf::from("/bin/busybox"),
+        folder.join("package/bin/busybox"),
+        folder.join("package/usr/bin/busybox"),
+    ];
+    let is_static = |path: &&PathBuf| {
+        let mentions =
+            |bytes: &[u8], word: &[u8]| bytes.windows(word.len()).any(|window| window == word);
+        fs::read(path).is_ok_and(|bytes| !mentions(&bytes[..bytes.len().min(4096)], b"/ld-"))
+    };
+    if candidates.iter().find(is_static).is_none() {
+        let fetch = "apt-get download busybox-static && dpkg-deb -x busybox-static*.deb package";
+        let fetched = run(Command::new("sh").args(["-c", fetch]).current_dir(folder));
+        fetched.map_err(|error| format!("the test image needs a static /bin/busybox: {error}"))?;
+    }
+    candidates
+        .iter()
+        .find(is_static)
+        .cloned()
+        .ok_or_else(|| "the test image needs a static /bin/busybox".into())
+}
+
+fn busybox(folder: &Path, image: Image) -> Result<PathBuf, String> {
+    let program = static_busybox(folder)?;
+    let applets = run(Command::new(&program).arg("--list"))?;
+    let path = folder.join(format!("{image:?}.tar"));
+    let write = || {
+        let mut archive = Builder::new(File::create(&path)?);
+        let header = |kind, mode, size: usize| {
+            let mut header = Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(mode);
+            header.set_size(size as u64);
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_mtime(0);
+            header
+        };
+        for (name, mode) in [("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)] {
+            archive.append_data(
+                &mut header(EntryType::Directory, mode, 0),
+                name,
+                std::io::empty(),
+            )?;
+        }
+        let files: [(_, _, &[u8]); 3] = [
+            ("bin/busybox", 0o755, &fs::read(&program)?),
+            ("etc/passwd", 0o644, b"root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/tmp:/bin/sh\n"),
+            ("etc/group", 0o644, b"root:x:0:\napp:x:1000:\n"),
+        ];
+        for (name, mode, content) in files {
+            archive.append_data(
+                &mut header(EntryType::Regular, mode, content.len()),
+                name,
+                content,
+            )?;
+        }
+        for applet in applets
+            .lines()
+            .filter(|name| *name != "busybox" && (*name != "sh" || image != Image::NoShell))
+        {
+            archive.append_link(
+                &mut header(EntryType::Symlink, 0o777, 0),
+                format!("bin/{applet}"),
+                "busybox",
+            )?;
+        }
+        archive.finish()
+    };
+    write().map_err(|error| error.to_string())?;
+    Ok(path)
+}

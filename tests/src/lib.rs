@@ -1,0 +1,10 @@
+//! What the tests and benchmarks that need a real engine share.
+//!
+//! Without an engine such a test shows as ignored, with the reason. If `SANDBOX_REQUIRE` names the
+//! backend, it fails instead.
+
+mod images;
+mod trial;
+
+pub use images::{Image, docker, docker_image};
+pub use trial::{DockerEnv, TestResult, docker_trial, fresh_namespace, unavailable};

@@ -1,0 +1,32 @@
+//! Every test that needs a real engine, in one binary.
+
+mod adapter;
+mod checkpoint;
+mod differential;
+mod docker;
+mod kubernetes;
+mod shell_parity;
+mod tools;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+fn main() -> ExitCode {
+    if let Some(code) = docker::run_as_child() {
+        return code;
+    }
+    let mut arguments = Arguments::from_args();
+    // Most of these tests wait far more than they compute.
+    arguments.test_threads.get_or_insert(4);
+    let groups = [
+        docker::trials,
+        adapter::trials,
+        checkpoint::trials,
+        differential::trials,
+        shell_parity::trials,
+        tools::trials,
+        kubernetes::trials,
+    ];
+    libtest_mimic::run(&arguments, groups.iter().flat_map(|trials| trials()).collect()).exit_code()
+}
