@@ -79,7 +79,7 @@ fn build(architecture: &str, sources: &Sources, out: &Path) -> Result<Vec<u8>> {
             .env("CARGO_BUILD_BUILD_DIR", folder.join("target"));
         cargo.env(
             "CARGO_ENCODED_RUSTFLAGS",
-            ["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]
+            ["-Ctarget-feature=+crt-static"]
                 .iter()
                 .chain(&linker)
                 .copied()

@@ -87,7 +87,25 @@ impl<'a, F: WriteFs> Journal<'a, F> {
         self.undo.clear();
         for path in &self.set_aside {
             // The change is made. At worst a scratch name stays behind.
-            let _ = self.workspace.remove_tree(path, 0);
+            if self.workspace.remove_tree(path, 0).is_err() {
+                self.remove_from_closed_folder(path);
+            }
+        }
+    }
+
+    /// A later change of the batch may have taken away the permissions that a removal needs.
+    fn remove_from_closed_folder(&self, path: &SandboxPath) {
+        let fs = &self.workspace.fs;
+        let above: Vec<_> = std::iter::successors(path.parent(), SandboxPath::parent).collect();
+        let open = |folder: &SandboxPath| {
+            let mode = fs.stat(folder).ok()?.metadata.mode;
+            (mode & 0o700 != 0o700 && fs.set_mode(folder, mode | 0o700).is_ok()).then_some(mode)
+        };
+        let opened: Vec<_> =
+            above.iter().rev().filter_map(|folder| Some((folder, open(folder)?))).collect();
+        let _ = self.workspace.remove_tree(path, 0);
+        for (folder, mode) in opened.into_iter().rev() {
+            let _ = fs.set_mode(folder, mode);
         }
     }
 
@@ -209,8 +227,10 @@ impl<F: WriteFs> Workspace<F> {
         within_depth(depth)?;
         self.admit(folder)?;
         let entries = self.fs.list_types(folder)?;
-        if !entries.is_empty() {
+        if let Some((first, _)) = entries.first() {
             self.fs.check_writable(folder)?;
+            // This needs the right to search the folder, as removing does.
+            self.fs.stat(&folder.join(first))?;
         }
         let mut folders = entries.iter().filter(|(_, kind)| *kind == FileType::Directory);
         folders.try_for_each(|(name, _)| self.check_removable(&folder.join(name), depth + 1))

@@ -35,7 +35,7 @@ fn open(path: &SandboxPath, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
     match fs::openat2(CWD, path.as_bytes(), flags, mode, ResolveFlags::NO_SYMLINKS) {
         // Before Linux 5.6, or under a seccomp profile of that age.
         Err(Errno::NOSYS | Errno::PERM) => {}
-        opened => return Ok(opened?),
+        opened => return opened.map_err(changed_meanwhile),
     }
     let step = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let mut names = path.components();
@@ -43,7 +43,18 @@ fn open(path: &SandboxPath, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
     let folder = names.try_fold(fs::open("/", step, Mode::empty())?, |folder, name| {
         fs::openat(folder, name, step, Mode::empty())
     })?;
-    Ok(fs::openat(folder, last, flags, mode)?)
+    fs::openat(folder, last, flags, mode).map_err(changed_meanwhile)
+}
+
+/// Words the errors that mean a command replaced something after the path was resolved.
+fn changed_meanwhile(errno: Errno) -> io::Error {
+    match errno {
+        Errno::LOOP | Errno::NXIO => {
+            io::Error::new(io::ErrorKind::InvalidInput, "was replaced by a symlink or a socket")
+        }
+        Errno::STALE => io::ErrorKind::NotFound.into(),
+        other => other.into(),
+    }
 }
 
 /// Calls `call` with the folder that holds `path`, and its last name.
@@ -53,7 +64,7 @@ fn at<T>(
 ) -> io::Result<T> {
     let folder =
         open(&path.parent().unwrap_or_else(|| "/".into()), OFlags::PATH | OFlags::DIRECTORY, 0)?;
-    Ok(call(&folder, path.file_name().unwrap_or(b"."))?)
+    call(&folder, path.file_name().unwrap_or(b".")).map_err(changed_meanwhile)
 }
 
 fn file_type(kind: fs::FileType) -> FileType {
@@ -95,7 +106,7 @@ fn entries<T>(
         let name = entry.file_name().to_bytes();
         if !matches!(name, b"." | b"..") {
             match describe(&folder, name, entry.file_type()) {
-                Err(Errno::NOENT) => {}
+                Err(Errno::NOENT | Errno::STALE) => {}
                 described => found.push((name.into(), described?)),
             }
         }
