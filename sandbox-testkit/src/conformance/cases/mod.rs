@@ -33,6 +33,7 @@ mod images;
 mod isolation;
 mod lifecycle;
 mod output;
+mod patches;
 mod paths;
 mod ports;
 mod processes;
@@ -43,7 +44,7 @@ mod terminals;
 
 groups!(
     lifecycle, expiry, guard, settings, entries, images, isolation, commands, output, ending,
-    files, streams, paths, batches, finding, copying, snapshots, forks, grants, processes,
+    files, streams, paths, batches, finding, copying, patches, snapshots, forks, grants, processes,
     terminals, ports
 );
 
