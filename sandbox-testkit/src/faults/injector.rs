@@ -49,7 +49,11 @@ impl Injector {
         if reply == Reply::Lost { Err(lost_reply()) } else { result }
     }
 
-    pub(super) async fn before(&self, call: Call, sandbox: Option<&SessionHandle>) -> Result<Reply> {
+    pub(super) async fn before(
+        &self,
+        call: Call,
+        sandbox: Option<&SessionHandle>,
+    ) -> Result<Reply> {
         let mut reply = Reply::Delivered;
         for (fault, share) in self.due(call, sandbox) {
             match (fault, sandbox) {
@@ -96,7 +100,8 @@ impl Injector {
     fn draw(&self, rule: u64, nth: u64) -> [f64; 2] {
         let digest = Digest::of(&[self.seed, rule, nth].map(u64::to_le_bytes).concat());
         let [a, b, c, d, e, f, g, h, ..] = *digest.as_bytes();
-        [[a, b, c, d], [e, f, g, h]].map(|word| f64::from(u32::from_le_bytes(word)) / 2_f64.powi(32))
+        [[a, b, c, d], [e, f, g, h]]
+            .map(|word| f64::from(u32::from_le_bytes(word)) / 2_f64.powi(32))
     }
 }
 

@@ -117,7 +117,9 @@ impl Tree {
                 return Err(OutsideWorkspace);
             }
             at = match self.nodes.get(&next) {
-                Some(Node::Symlink(target)) if last == Symlinks::Follow || names.peek().is_some() => {
+                Some(Node::Symlink(target))
+                    if last == Symlinks::Follow || names.peek().is_some() =>
+                {
                     *hops += 1;
                     if *hops > SYMLINK_HOPS {
                         return Err(InvalidInput);
@@ -148,7 +150,9 @@ impl Tree {
         match holds {
             Ok(true) => Ok(()),
             Err(NotFound | NotADirectory) if *expect == Expect::Absent => Ok(()),
-            Ok(false) | Err(NotFound | NotADirectory | IsADirectory | InvalidInput) => Err(Conflict),
+            Ok(false) | Err(NotFound | NotADirectory | IsADirectory | InvalidInput) => {
+                Err(Conflict)
+            }
             Err(kind) => Err(kind),
         }
     }

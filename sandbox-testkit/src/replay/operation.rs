@@ -113,6 +113,12 @@ pub(super) struct Described {
 
 impl From<DirEntry> for Described {
     fn from(DirEntry { name, metadata, target, .. }: DirEntry) -> Self {
-        Self { name, file_type: metadata.file_type, size: metadata.size, mode: metadata.mode, target }
+        Self {
+            name,
+            file_type: metadata.file_type,
+            size: metadata.size,
+            mode: metadata.mode,
+            target,
+        }
     }
 }

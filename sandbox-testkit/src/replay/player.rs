@@ -141,7 +141,8 @@ async fn inside(
         Operation::Search(pattern) => Seen::Text(format!("{:?}", session.search(pattern).await?)),
         Operation::Patch(case) => {
             let files = case.before.iter();
-            let set = files.fold(ChangeSet::new(), |set, (path, text)| set.write(path, text.clone()));
+            let set =
+                files.fold(ChangeSet::new(), |set, (path, text)| set.write(path, text.clone()));
             session.apply_changes(set).await?;
             Seen::Text(session.apply_patch(&case.patch).await?.to_string())
         }

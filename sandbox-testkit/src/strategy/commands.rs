@@ -112,4 +112,5 @@ pub fn shell_line() -> impl Strategy<Value = String> + Clone {
         1 => (vec(command, 2), select(&[" && ", " || ", "; "][..]))
             .prop_map(|(commands, joint)| commands.join(joint)),
     ]
+    .boxed()
 }

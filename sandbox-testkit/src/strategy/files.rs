@@ -19,12 +19,15 @@ pub fn name() -> impl Strategy<Value = SandboxPath> + Clone {
         9 => select(PLAIN_NAMES).prop_map(SandboxPath::from),
         1 => select(ODD_NAMES).prop_map(SandboxPath::from),
     ]
+    .boxed()
 }
 
 /// A relative path of one to three [names](name).
 pub fn path() -> impl Strategy<Value = SandboxPath> + Clone {
     let names = prop_oneof![5 => vec(name(), 1), 4 => vec(name(), 2), 1 => vec(name(), 3)];
-    names.prop_map(|names| names.iter().fold(SandboxPath::default(), |path, name| path.join(name)))
+    names
+        .prop_map(|names| names.iter().fold(SandboxPath::default(), |path, name| path.join(name)))
+        .boxed()
 }
 
 /// Mostly a [`path`]; otherwise one that is spelt oddly, leaves the workspace, or is not valid.
@@ -44,6 +47,7 @@ pub fn any_path() -> impl Strategy<Value = SandboxPath> + Clone {
         1 => Just(".".into()),
         1 => select(vec!["/etc/passwd".into(), "a\0b".into(), "n".repeat(256).into()]),
     ]
+    .boxed()
 }
 
 /// What a symlink points to: a sibling, something above or below it, its own folder, or nothing.
@@ -53,6 +57,7 @@ pub(super) fn link_target() -> impl Strategy<Value = SandboxPath> + Clone {
         2 => name().prop_map(|name| SandboxPath::from("..").join(name)),
         1 => Just(".".into()),
     ]
+    .boxed()
 }
 
 /// Lines from a small vocabulary, each ended by a newline.
@@ -69,6 +74,7 @@ pub fn content() -> impl Strategy<Value = Bytes> + Clone {
         1 => text(4).prop_map(|text| Bytes::from(text.replace('\n', "\r\n"))),
         1 => vec(any::<u8>(), 0..64).prop_map(Bytes::from),
     ]
+    .boxed()
 }
 
 /// `base` with generated files, folders, symlinks, variables and a timeout. Its entries never clash,
@@ -92,7 +98,8 @@ pub fn manifest(base: &Manifest) -> impl Strategy<Value = Manifest> + Clone + us
         move |(entries, env, timeout)| {
             let mut builder = base.to_builder();
             for (path, kind) in &entries {
-                let is_parent = entries.keys().any(|other| other != path && other.starts_with(path));
+                let is_parent =
+                    entries.keys().any(|other| other != path && other.starts_with(path));
                 builder = match kind {
                     Kind::File(content, mode) if !is_parent => {
                         builder.file_with_mode(path, content, *mode)

@@ -12,6 +12,7 @@
 //! });
 //! ```
 
+// Strategies are boxed, since nested unions otherwise overflow a test's stack in a debug build.
 mod commands;
 mod files;
 mod operations;

@@ -44,6 +44,7 @@ fn lifecycle_operation() -> impl Strategy<Value = Operation> {
         3 => (0..4_usize).prop_map(Operation::Switch),
         1 => Just(Operation::Census),
     ]
+    .boxed()
 }
 
 fn file_operation(modes: &'static [u32]) -> impl Strategy<Value = Operation> {
@@ -66,7 +67,7 @@ fn file_operation(modes: &'static [u32]) -> impl Strategy<Value = Operation> {
             .prop_map(|(path, offset, length)| Operation::Read { path, offset, length }),
         2 => any_path().prop_map(Operation::List),
         2 => (any_path(), symlinks).prop_map(|(path, symlinks)| Operation::Stat { path, symlinks }),
-    ]
+    ].boxed()
 }
 
 fn change(modes: &'static [u32]) -> impl Strategy<Value = Change> {
@@ -80,5 +81,5 @@ fn change(modes: &'static [u32]) -> impl Strategy<Value = Change> {
         4 => (any_path(), removal).prop_map(|(path, removal)| Change::Remove { path, removal }),
         3 => (any_path(), any_path()).prop_map(|(from, to)| Change::Rename { from, to }),
         2 => (path(), select(modes)).prop_map(|(path, mode)| Change::SetMode { path, mode }),
-    ]
+    ].boxed()
 }

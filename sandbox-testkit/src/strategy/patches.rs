@@ -35,21 +35,24 @@ pub fn patch() -> impl Strategy<Value = PatchCase> + Clone {
     let version = || proptest::option::weighted(0.8, text(12).prop_map(|text| text + "end\n"));
     let file = (version(), version()).prop_filter("no change", |(old, new)| old != new);
     let format = select(&[Format::Unified, Format::Git, Format::Envelope][..]);
-    (btree_map(select(PATHS), file, 1..4), format).prop_map(|(files, format)| {
-        let (mut before, mut after, mut patch) = (BTreeMap::new(), BTreeMap::new(), String::new());
-        for (path, (old, new)) in files {
-            patch += &match format {
-                Format::Envelope => envelope(path, old.as_deref(), new.as_deref()),
-                _ => unified(format, path, old.as_deref(), new.as_deref()),
-            };
-            before.extend(old.map(|old| (path.to_owned(), old)));
-            after.extend(new.map(|new| (path.to_owned(), new)));
-        }
-        if let Format::Envelope = format {
-            patch = format!("*** Begin Patch\n{patch}*** End Patch\n");
-        }
-        PatchCase { before, patch, after }
-    })
+    (btree_map(select(PATHS), file, 1..4), format)
+        .prop_map(|(files, format)| {
+            let (mut before, mut after, mut patch) =
+                (BTreeMap::new(), BTreeMap::new(), String::new());
+            for (path, (old, new)) in files {
+                patch += &match format {
+                    Format::Envelope => envelope(path, old.as_deref(), new.as_deref()),
+                    _ => unified(format, path, old.as_deref(), new.as_deref()),
+                };
+                before.extend(old.map(|old| (path.to_owned(), old)));
+                after.extend(new.map(|new| (path.to_owned(), new)));
+            }
+            if let Format::Envelope = format {
+                patch = format!("*** Begin Patch\n{patch}*** End Patch\n");
+            }
+            PatchCase { before, patch, after }
+        })
+        .boxed()
 }
 
 fn unified(format: Format, path: &str, old: Option<&str>, new: Option<&str>) -> String {
@@ -61,7 +64,8 @@ fn unified(format: Format, path: &str, old: Option<&str>, new: Option<&str>) -> 
         (Format::Git, ..) => format!("diff --git a/{path} b/{path}\n"),
         _ => String::new(),
     };
-    let name = |side, text: Option<_>| text.map_or("/dev/null".into(), |_| format!("{side}/{path}"));
+    let name =
+        |side, text: Option<_>| text.map_or("/dev/null".into(), |_| format!("{side}/{path}"));
     let diff = TextDiff::from_lines(old.unwrap_or(""), new.unwrap_or(""));
     format!("{header}{}", diff.unified_diff().header(&name("a", old), &name("b", new)))
 }
