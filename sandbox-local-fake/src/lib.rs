@@ -55,6 +55,8 @@ mod session;
 #[cfg(feature = "shell")]
 mod shell;
 mod stack;
+#[cfg(all(test, feature = "shell"))]
+mod tests;
 mod tree;
 #[cfg(feature = "shell")]
 mod utility;

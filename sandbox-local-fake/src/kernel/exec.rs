@@ -146,7 +146,7 @@ impl Invocation {
     }
 }
 
-fn how_to_script(name: &SandboxPath) -> String {
+pub(crate) fn how_to_script(name: &SandboxPath) -> String {
     format!(
         "the fake sandbox runs it if you script it: client.script({name:?}, Reply::ok(\"...\"))"
     )

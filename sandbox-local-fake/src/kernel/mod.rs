@@ -24,7 +24,7 @@ use futures::stream::FuturesUnordered;
 
 pub(crate) use context::{CHUNK, Context};
 pub(crate) use descriptor::Fd;
-pub(crate) use exec::{Env, Invocation, STUB};
+pub(crate) use exec::{Env, Invocation, STUB, how_to_script};
 pub(crate) use job::{Job, Refused, Sink};
 pub(crate) use pipe::{filled, pipe};
 pub(crate) use ports::Ports;

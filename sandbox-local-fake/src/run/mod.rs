@@ -125,7 +125,7 @@ impl Run {
             (Some(terminal), _) => terminal.type_in(self.job(), bytes),
             // What it will never read is discarded.
             (None, Some(stdin)) => {
-                drop(select(pin!(stdin.write(self.job(), bytes)), pin!(self.root.wait())).await)
+                select(pin!(stdin.write(self.job(), bytes)), pin!(self.root.wait())).await;
             }
             (None, None) => return Err(invalid("its stdin is not open")),
         }

@@ -67,11 +67,17 @@ impl Shell {
     }
 
     async fn pipeline(&mut self, pipeline: &Pipeline, last: bool) -> Flow {
+        let (started, last) = (self.cx.kernel().clock.now(), last && !pipeline.timed);
         let (statuses, answers) = match pipeline.commands.as_slice() {
             // The commands inside a compound one have answered for their own failures.
             [only] => (vec![self.command(only, last).await?], !only.kind.is_compound()),
             commands => (self.stages(commands).await?, true),
         };
+        if pipeline.timed {
+            let millis = (self.cx.kernel().clock.now() - started) / 1_000_000;
+            let real = format!("{}m{}.{:03}s", millis / 60_000, millis / 1000 % 60, millis % 1000);
+            self.cx.eprint(format!("\nreal\t{real}\nuser\t0m0.000s\nsys\t0m0.000s\n")).await;
+        }
         let failed = statuses.iter().rfind(|status| **status != 0 && self.options.pipefail);
         let status = failed.or(statuses.last()).copied().unwrap_or_default();
         if answers && self.is_bash() {

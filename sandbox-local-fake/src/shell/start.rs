@@ -158,7 +158,12 @@ impl Shell {
 
     /// Runs a script line by line.
     pub(super) fn script<'a>(&'a mut self, text: &'a [u8], ending: Ending) -> BoxFuture<'a, Flow> {
-        crate::stack::with_room(self.lines(text, ending))
+        crate::stack::with_room(async move {
+            self.cx.descend()?;
+            let flow = self.lines(text, ending).await;
+            self.cx.depth -= 1;
+            flow
+        })
     }
 
     async fn lines(&mut self, text: &[u8], ending: Ending) -> Flow {

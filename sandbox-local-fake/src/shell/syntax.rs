@@ -18,6 +18,8 @@ pub(super) struct Chain {
 
 pub(super) struct Pipeline {
     pub(super) negated: bool,
+    /// Bash's `time`.
+    pub(super) timed: bool,
     pub(super) commands: Vec<Arc<Command>>,
 }
 

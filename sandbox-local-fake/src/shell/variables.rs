@@ -1,6 +1,5 @@
 //! Variables: scalars, arrays, associative arrays, and function scopes.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -79,11 +78,11 @@ impl Value {
                 elements.iter().map(|(at, it)| (decimal(at), it.clone())).collect()
             }
             Self::Table(pairs) => {
-                // Bash walks 1,024 buckets chosen by FNV-1 from the last to the first.
+                // Bash walks 1,024 buckets chosen by FNV-1, each from its newest key.
                 let step =
                     |hash: u32, byte: &u8| hash.wrapping_mul(16_777_619) ^ *byte as i8 as u32;
                 let mut pairs: Vec<_> = pairs.iter().rev().cloned().collect();
-                pairs.sort_by_key(|(key, _)| Reverse(key.iter().fold(2_166_136_261, step) % 1024));
+                pairs.sort_by_key(|(key, _)| key.iter().fold(2_166_136_261, step) % 1024);
                 pairs
             }
         }

@@ -137,6 +137,10 @@ impl OpenFile {
         Ok(())
     }
 
+    pub(crate) fn seek(&self, offset: usize) {
+        self.offset.store(offset, Relaxed);
+    }
+
     pub(crate) fn set_len(&self, length: usize) -> Sys<()> {
         let length = within_limit(length)?;
         self.edit(|bytes| {

@@ -13,6 +13,7 @@ use crate::kernel::Refused;
 use crate::pattern::Pattern;
 use crate::tree::{Access, Content};
 
+type Words = Vec<Vec<u8>>;
 type Check = Box<dyn Fn(&Tool, &Visit) -> bool + Send + Sync>;
 
 enum Expression {
@@ -36,7 +37,7 @@ struct Finder {
     depth_first: bool,
     has_action: bool,
     /// Each `-exec ... {} +`, with the paths that it has been given.
-    gathered: Vec<(Vec<Vec<u8>>, Vec<Vec<u8>>)>,
+    gathered: Vec<(Words, Words)>,
     pruned: bool,
     quit: bool,
 }
@@ -253,13 +254,13 @@ fn test(tool: &Tool, name: &str, mut value: impl FnMut() -> Outcome<Vec<u8>>) ->
             Box::new(move |_, it| it.inode.modified > than)
         }
         "-mmin" | "-mtime" => {
-            let (holds, now, days) =
-                (bound(&value()?)?, tool.cx.kernel().clock.now(), name == "-mtime");
+            let (text, now, days) = (value()?, tool.cx.kernel().clock.now(), name == "-mtime");
+            // Minutes are rounded up, except under an upper bound.
+            let (holds, slack) =
+                (bound(&text)?, if days || text.starts_with(b"-") { 0 } else { 59 });
             let age = move |it: &Visit| now.saturating_sub(it.inode.modified) / NANOS_PER_SECOND;
-            let exact = holds(0) && !holds(-1);
-            Box::new(move |_, it| {
-                !(exact && !days) && holds(if days { age(it) / 86_400 } else { age(it) / 60 })
-            })
+
+            Box::new(move |_, it| holds((age(it) + slack) / if days { 86_400 } else { 60 }))
         }
         "-size" => {
             let mut text = value()?;
@@ -298,7 +299,7 @@ fn describe(
     while let Some(byte) = format.split_off_first() {
         match (*byte == b'%').then(|| format.split_off_first().copied().unwrap_or_default()) {
             None if *byte == b'\\' => {
-                drop(unescape_one(&mut format, Escapes::PosixFormat, &mut out))
+                unescape_one(&mut format, Escapes::PosixFormat, &mut out);
             }
             None | Some(b'%') => out.push(*byte),
             Some(b'p') => out.extend(path),

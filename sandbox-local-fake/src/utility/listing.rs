@@ -178,7 +178,7 @@ fn human(bytes: u64) -> String {
 }
 
 /// `2025-01-02 03:04:05.000000000`.
-fn long_date(nanos: i64) -> String {
+pub(super) fn long_date(nanos: i64) -> String {
     humantime::format_rfc3339_nanos(system_time(nanos))
         .to_string()
         .replace('T', " ")

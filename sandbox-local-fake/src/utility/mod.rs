@@ -3,14 +3,18 @@
 //! Those that need descriptors, permissions or processes are written here. The text processors are
 //! bashkit's, behind the same kind of list.
 
+mod archive;
 mod borrowed;
 mod copy;
+mod dd;
+mod diff;
 mod files;
 mod find;
 mod grep;
 mod launch;
 mod listing;
 mod mode;
+mod patch;
 mod paths;
 mod streams;
 mod system;
@@ -36,13 +40,17 @@ macro_rules! programs {
 }
 
 const NATIVE: &[(&str, Main)] = programs! {
+    archive: gunzip gzip tar zcat;
     copy: cp ln mv;
+    dd: dd;
+    diff: diff;
     files: mkdir mkfifo mktemp rm rmdir touch truncate;
     find: find;
     grep: egrep fgrep grep;
     launch: env nohup setsid sleep timeout xargs;
     listing: ls stat;
     mode: chmod;
+    patch: patch;
     paths: basename dirname readlink realpath which;
     streams: cat cmp head seq tail tee wc yes;
     system: hostname id printenv stty sync tty uname whoami;
@@ -52,9 +60,14 @@ const BUILTINS: [&str; 8] = ["[", "echo", "false", "kill", "printf", "pwd", "tes
 const SHELLS: [(&str, Dialect); 3] =
     [("bash", Dialect::Bash), ("dash", Dialect::Dash), ("sh", Dialect::Dash)];
 
+/// Programs that Debian's slim image has. Running one is refused, since "not found" would be untrue.
+const UNSIMULATED: &str = "apt apt-get arch b2sum base32 chgrp chown cksum csplit df dpkg du expand \
+    factor flock fmt fold getent getopt groups install join link locale mknod more mount nice nproc \
+    numfmt perl shred shuf split stdbuf su sum tsort unexpand unlink useradd";
+
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let own = SHELLS.iter().map(|it| it.0).chain(NATIVE.iter().map(|it| it.0)).chain(BUILTINS);
-    own.chain(borrowed::names())
+    own.chain(borrowed::names()).chain(UNSIMULATED.split(' '))
 }
 
 pub(crate) struct Utility(&'static str);

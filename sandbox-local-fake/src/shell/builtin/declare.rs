@@ -20,13 +20,16 @@ impl Shell {
         mut bindings: BTreeMap<usize, Binding>,
     ) -> Flow {
         let known = match builtin {
+            "export" if !self.is_bash() => "p",
             _ if !self.is_bash() => "",
-            "export" => "n",
+            "export" => "n p",
             "readonly" => "a A",
             _ => "a A g i r x",
         };
         let flags = Flags::leading(builtin, known, args)?;
-        if flags.operands.is_empty() {
+        if flags.operands.is_empty() && builtin == "export" {
+            return self.list_exports().await;
+        } else if flags.operands.is_empty() {
             return refuse(format!("listing variables with `{builtin}`"));
         } else if builtin == "local" && self.calls.is_empty() {
             return self.misuse("local: can only be used in a function");
@@ -57,6 +60,35 @@ impl Shell {
             }
         }
         Ok(status)
+    }
+
+    /// Prints commands that would export the same variables again.
+    async fn list_exports(&mut self) -> Flow {
+        let mut out = Vec::new();
+        for (name, value) in
+            self.variables.environment().into_iter().filter(|it| is_name(it.0.as_bytes()))
+        {
+            let plain = value.iter().all(|byte| matches!(byte, b' '..=b'~'));
+            let (open, close) = match (self.is_bash(), plain) {
+                (false, _) => (format!("export {name}='"), "'\n"),
+                (true, true) => (format!("declare -x {name}=\""), "\"\n"),
+                (true, false) => (format!("declare -x {name}=$'"), "'\n"),
+            };
+            out.extend(open.bytes());
+            for byte in value {
+                match (self.is_bash(), plain, byte) {
+                    (false, _, b'\'') => out.extend(br#"'"'"'"#),
+                    (true, true, b'"' | b'$' | b'\\' | b'`') | (true, false, b'\'' | b'\\') => {
+                        out.extend([b'\\', byte])
+                    }
+                    (true, false, b'\n' | b'\r' | b'\t') => out.extend(byte.escape_ascii()),
+                    (true, false, ..b' ' | 0x7f..) => out.extend(format!("\\{byte:03o}").bytes()),
+                    _ => out.push(byte),
+                }
+            }
+            out.extend(close.bytes());
+        }
+        self.output(out).await
     }
 
     fn declare_one(

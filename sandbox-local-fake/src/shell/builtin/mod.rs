@@ -178,7 +178,9 @@ impl Shell {
     /// `type` and `command -v`.
     async fn describe(&mut self, flags: &Flags) -> Flow {
         let (mut out, mut missing) = (String::new(), 0);
-        for name in &flags.operands {
+        // Dash's `command -v` looks only at its first operand.
+        let most = if flags.has("v") && !self.is_bash() { 1 } else { usize::MAX };
+        for name in flags.operands.iter().take(most) {
             let (shown, path) = (name.as_bstr(), self.cx.installed(name, &self.search_path()));
             let kind = match path {
                 Some(_) if flags.has("P") => "file",

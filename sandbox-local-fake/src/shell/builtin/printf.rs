@@ -75,7 +75,9 @@ impl<'a> Printer<'a> {
         let style = if self.shell.is_bash() { Escapes::Format } else { Escapes::PosixFormat };
         while let Some(byte) = format.split_off_first() {
             match byte {
-                b'\\' => drop(unescape_one(&mut format, style, &mut self.out)),
+                b'\\' => {
+                    unescape_one(&mut format, style, &mut self.out);
+                }
                 b'%' if format.starts_with(b"%") => self.out.extend(format.split_off_first()),
                 b'%' if !self.conversion(&mut format)? => return Ok(false),
                 b'%' => {}

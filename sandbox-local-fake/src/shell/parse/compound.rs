@@ -20,7 +20,7 @@ impl Parser<'_> {
 
     fn compound(&mut self) -> Parsed<Option<Kind>> {
         let bash = self.is_bash();
-        let refused = ["select", "coproc", "time"].into_iter().find(|word| self.sees_word(word));
+        let refused = ["select", "coproc"].into_iter().find(|word| self.sees_word(word));
         if let Some(word) = refused.filter(|_| bash) {
             return Err(unsupported(format!("the keyword `{word}`")));
         } else if CLOSERS.iter().any(|word| self.sees_word(word)) {

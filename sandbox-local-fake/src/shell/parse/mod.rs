@@ -117,7 +117,10 @@ impl<'a> Parser<'a> {
     }
 
     fn pipeline(&mut self) -> Parsed<Pipeline> {
-        let mut negated = false;
+        let (timed, mut negated) = (self.is_bash() && self.eat_word("time"), false);
+        if timed && self.eat_word("-p") {
+            return Err(unsupported("`time -p`"));
+        }
         while self.eat_word("!") {
             negated = !negated;
         }
@@ -131,7 +134,7 @@ impl<'a> Parser<'a> {
             }
             commands.push(Arc::new(command));
             if !piped {
-                return Ok(Pipeline { negated, commands });
+                return Ok(Pipeline { negated, timed, commands });
             }
             self.skip_lines()?;
         }

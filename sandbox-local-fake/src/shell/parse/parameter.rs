@@ -16,7 +16,7 @@ impl Parser<'_> {
         }
         let name = self.parameter_name(false);
         if name.is_empty() {
-            return Ok(Part::Quoted(b"$".to_vec()));
+            return Ok(Part::Bare(b"$".to_vec()));
         }
         let parameter =
             Parameter { name, index: None, indirect: false, operation: Operation::Plain };

@@ -12,6 +12,9 @@ use crate::clock::system_time;
 use crate::kernel::Context;
 use crate::tree::{Content, Errno, Inode, Open, Sys};
 
+/// Stands for `/dev/fd/`, which bashkit would look up among descriptors of its own.
+pub(super) const DESCRIPTORS: &str = "/dev/inherited-fd/";
+
 pub(super) struct Files {
     pub(super) cx: Context,
     pub(super) coding: Coding,
@@ -33,7 +36,7 @@ fn describe(inode: &Inode) -> Metadata {
 
 impl Files {
     fn bytes(&self, path: &Path) -> Vec<u8> {
-        self.coding.name_bytes(path.to_string_lossy().as_bytes())
+        self.coding.name_bytes(path.to_string_lossy().replace(DESCRIPTORS, "/dev/fd/").as_bytes())
     }
 
     fn path(&self, path: &Path) -> Vec<u8> {

@@ -17,7 +17,7 @@ pub(super) use catalog::names;
 use super::{Outcome, Tool};
 use crate::clock::NANOS_PER_SECOND;
 use crate::kernel::{Job, Refused};
-use files::Files;
+use files::{DESCRIPTORS, Files};
 
 /// The most that one run may read or write.
 const MOST_BYTES: usize = 256 << 20;
@@ -49,8 +49,12 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         shell = shell.env(name, coding.name(value));
     }
     let mut shell = shell.build();
-    let argv =
-        std::iter::once(name.to_owned()).chain(plan.args.iter().map(|word| coding.name(word)));
+    let renamed = |word: &Vec<u8>| {
+        word.strip_prefix(b"/dev/fd/").map(|number| [DESCRIPTORS.as_bytes(), number].concat())
+    };
+    let args: Vec<_> =
+        plan.args.iter().map(|word| renamed(word).unwrap_or_else(|| word.clone())).collect();
+    let argv = std::iter::once(name.to_owned()).chain(args.iter().map(|word| coding.name(word)));
     let options = ExecOptions::new().positional(argv).stdin(coding.encode(stdin));
     let mut running = Box::pin(shell.exec_with_options("\"$@\"", options));
     // Its parsers and evaluators recurse.
@@ -63,12 +67,15 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         Err(error) => return tool.refuse(format!("here ({error})")),
     };
     let complaint = coding.decode(result.stderr.into_bytes());
+    // An awk program may write its own messages.
+    let is_own = !complaint.is_empty() && (name != "awk" || complaint.contains_str("awk: "));
     if result.stdout_truncated {
         return tool.refuse("with more than 256 MiB of output");
-    } else if catalog::is_own_limit(&complaint) {
+    } else if result.exit_code != 0 && is_own && !catalog::is_faithful(&complaint) {
         return tool.refuse(format!("here ({})", complaint.trim_ascii().as_bstr()));
     }
-    tool.print(coding.decode(result.stdout.into_bytes())).await?;
+    let out = coding.decode(result.stdout.into_bytes());
+    tool.print(if args == plan.args { out } else { out.replace(DESCRIPTORS, "/dev/fd/") }).await?;
     tool.cx.eprint(complaint).await;
     tool.status = result.exit_code;
     Ok(())
@@ -78,8 +85,8 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
 struct NoOtherProgram(Arc<Job>, &'static str);
 
 impl CommandResolver for NoOtherProgram {
-    fn resolve(&self, name: &str) -> Option<Arc<dyn Builtin>> {
-        self.0.refuse(Refused(format!("`{}` running `{name}`", self.1)));
+    fn resolve(&self, _: &str) -> Option<Arc<dyn Builtin>> {
+        self.0.refuse(Refused(format!("`{}` running another program", self.1)));
         None
     }
 }

@@ -14,6 +14,8 @@ pub(super) enum Coding {
     Raw,
     /// Every byte is one character, as in the C locale.
     Bytes,
+    /// As `Bytes`, for a utility that would also drop carriage returns.
+    BytesAndReturns,
     /// UTF-8, with stand-ins only for what is invalid.
     Utf8,
 }
@@ -21,11 +23,12 @@ pub(super) enum Coding {
 impl Coding {
     /// An argument or a path.
     pub(super) fn name(self, bytes: &[u8]) -> String {
-        let stand_in = |byte: &u8| match byte.is_ascii() {
-            true => char::from(*byte),
-            false => char::from_u32(STAND_INS + u32::from(*byte)).unwrap_or_default(),
-        };
-        if self == Self::Bytes {
+        let stand_in =
+            |byte: &u8| match byte.is_ascii() && (*byte, self) != (b'\r', Self::BytesAndReturns) {
+                true => char::from(*byte),
+                false => char::from_u32(STAND_INS + u32::from(*byte)).unwrap_or_default(),
+            };
+        if matches!(self, Self::Bytes | Self::BytesAndReturns) {
             return bytes.iter().map(stand_in).collect();
         }
         let mut text = String::new();
@@ -55,11 +58,7 @@ impl Coding {
     }
 
     pub(super) fn encode(self, content: Vec<u8>) -> Vec<u8> {
-        if self == Self::Raw || content.is_ascii() {
-            content
-        } else {
-            self.name(&content).into_bytes()
-        }
+        if self == Self::Raw { content } else { self.name(&content).into_bytes() }
     }
 
     pub(super) fn decode(self, content: Vec<u8>) -> Vec<u8> {
@@ -68,5 +67,5 @@ impl Coding {
 }
 
 fn stands_for(character: char) -> Option<u8> {
-    u8::try_from(u32::from(character).checked_sub(STAND_INS)?).ok().filter(|byte| !byte.is_ascii())
+    u8::try_from(u32::from(character).checked_sub(STAND_INS)?).ok()
 }
