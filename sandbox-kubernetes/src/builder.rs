@@ -1,0 +1,209 @@
+//! A client's options.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_checkpoint::Store;
+use sandbox_core::{Namespace, Policy, Result, SandboxError};
+use sandbox_link::Timeouts;
+use serde_json::{Value, json};
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::api::Api;
+use crate::client::Inner;
+use crate::error::{from_kube, invalid};
+use crate::guest::Guests;
+use crate::pod::spec::Template;
+use crate::pod::{patch, wait};
+use crate::{KubernetesClient, capabilities, cluster};
+
+/// What the caller knows of the cluster's network plugin. No API tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NetworkPolicy {
+    /// It may ignore policies, so `network = "none"` is refused.
+    #[default]
+    Unknown,
+    /// It enforces them, from a pod's first moment.
+    Enforced,
+}
+
+/// Builds a [`KubernetesClient`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct KubernetesBuilder {
+    namespace: Namespace,
+    policy: Policy,
+    store: Option<Store>,
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    pod_namespace: Option<String>,
+    network_policy: NetworkPolicy,
+    template: Template,
+    tolerations: Vec<String>,
+    patches: Vec<String>,
+    guest: Option<PathBuf>,
+    start_timeout: Option<Duration>,
+    scheduling_timeout: Option<Duration>,
+    concurrency: Option<usize>,
+    timeouts: Timeouts,
+}
+
+impl KubernetesBuilder {
+    /// Sets the namespace that the client lists, names and cleans up in. It is a label, not a
+    /// Kubernetes namespace: see [`pod_namespace`](Self::pod_namespace).
+    pub fn namespace(self, namespace: Namespace) -> Self {
+        Self { namespace, ..self }
+    }
+
+    /// Sets the secret source, and what snapshots may have.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Sets where snapshots are kept; by default [`Store::open_default`]. Clients that resume each
+    /// other's snapshots must share it.
+    pub fn store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// Sets the kubeconfig; by default kubectl's, or else the configuration of the pod that we run in.
+    pub fn kubeconfig(self, path: impl Into<PathBuf>) -> Self {
+        Self { kubeconfig: Some(path.into()), ..self }
+    }
+
+    /// Sets the kubeconfig's context; by default its current one.
+    pub fn context(self, name: impl Into<String>) -> Self {
+        Self { context: Some(name.into()), ..self }
+    }
+
+    /// Sets the Kubernetes namespace that pods go in; by default the context's.
+    pub fn pod_namespace(self, name: impl Into<String>) -> Self {
+        Self { pod_namespace: Some(name.into()), ..self }
+    }
+
+    /// States whether the cluster enforces NetworkPolicy.
+    pub fn network_policy(self, network_policy: NetworkPolicy) -> Self {
+        Self { network_policy, ..self }
+    }
+
+    /// Sets the pods' RuntimeClass, such as `gvisor` or `kata`.
+    pub fn runtime_class(mut self, name: impl Into<String>) -> Self {
+        self.template.runtime_class = Some(name.into());
+        self
+    }
+
+    /// Adds a label that a node must have. `kubernetes.io/arch` also chooses the guest, which is
+    /// otherwise for the manifest's platform or this machine's.
+    pub fn node_selector(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.template.node_selector.insert(key.into(), value.into());
+        self
+    }
+
+    /// Tolerates a taint, written as for `kubectl taint`: `KEY[=VALUE][:EFFECT]`.
+    pub fn toleration(mut self, taint: impl Into<String>) -> Self {
+        self.tolerations.push(taint.into());
+        self
+    }
+
+    /// Adds an image pull secret, by name.
+    pub fn pull_secret(mut self, name: impl Into<String>) -> Self {
+        self.template.pull_secrets.push(name.into());
+        self
+    }
+
+    /// Adds a patch to every pod: part of a pod, in JSON or YAML.
+    ///
+    /// It is a merge patch, except that lists of named objects are merged by name. The container is
+    /// `sandbox`, and the init container `installer`. The pod's name, our labels, its restart policy
+    /// and its own network and PID namespaces cannot be changed.
+    pub fn pod_patch(mut self, patch: impl Into<String>) -> Self {
+        self.patches.push(patch.into());
+        self
+    }
+
+    /// Sets the image that puts the guest in each pod; by default `busybox:1.37`. It needs `sh`,
+    /// `cat`, `chmod` and `mkdir`.
+    pub fn installer_image(mut self, image: impl Into<String>) -> Self {
+        self.template.installer_image = image.into();
+        self
+    }
+
+    /// Uses a prebuilt guest rather than the embedded one.
+    pub fn guest(self, path: impl Into<PathBuf>) -> Self {
+        Self { guest: Some(path.into()), ..self }
+    }
+
+    /// Sets how long a pod may take to run, its pull included; by default 10 min.
+    pub fn start_timeout(self, timeout: Duration) -> Self {
+        Self { start_timeout: Some(timeout), ..self }
+    }
+
+    /// Sets how long a pod may be unschedulable; by default 5 s. Raise it where nodes are added on demand.
+    pub fn scheduling_timeout(self, timeout: Duration) -> Self {
+        Self { scheduling_timeout: Some(timeout), ..self }
+    }
+
+    /// Sets how many pods this client starts at a time; by default 32.
+    pub fn concurrency(self, pods: usize) -> Self {
+        Self { concurrency: Some(pods), ..self }
+    }
+
+    /// Sets how long to wait for a guest, and for a broken connection to be replaced.
+    pub fn timeouts(self, timeouts: Timeouts) -> Self {
+        Self { timeouts, ..self }
+    }
+
+    /// Finds the cluster, and checks that its API server answers.
+    pub async fn connect(self) -> Result<KubernetesClient> {
+        self.try_connect().await.map_err(|error| error.with_operation("connect"))
+    }
+
+    async fn try_connect(mut self) -> Result<KubernetesClient> {
+        self.template.patches =
+            self.patches.iter().map(|it| patch::parse(it)).collect::<Result<_>>()?;
+        self.template.tolerations = self.tolerations.iter().map(|it| toleration(it)).collect();
+        let config = cluster::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let pod_namespace = self.pod_namespace.unwrap_or_else(|| config.default_namespace.clone());
+        let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        if pod_namespace.is_empty() || !pod_namespace.bytes().all(is_plain) {
+            return Err(invalid(format!("{pod_namespace:?} is not a Kubernetes namespace")));
+        }
+        let server = config.cluster_url.authority().map(|it| it.as_str().rsplit('@').next());
+        let server = server.flatten().unwrap_or_default().to_owned();
+        let named = |error: SandboxError| error.with_subject(&server);
+        let api =
+            Api::new(cluster::client(config).map_err(from_kube).map_err(named)?, pod_namespace);
+        let version = api.version().await.map_err(named)?;
+        Ok(KubernetesClient(Arc::new(Inner {
+            api,
+            server: format!("Kubernetes {version} at {server}"),
+            namespace: self.namespace,
+            policy: self.policy,
+            capabilities: capabilities::of(self.network_policy).into(),
+            template: self.template,
+            timeouts: self.timeouts,
+            patience: wait::Timeouts {
+                scheduling: self.scheduling_timeout.unwrap_or(Duration::from_secs(5)),
+                start: self.start_timeout.unwrap_or(Duration::from_secs(600)),
+            },
+            starting: Semaphore::new(
+                self.concurrency.unwrap_or(32).clamp(1, Semaphore::MAX_PERMITS),
+            ),
+            store: OnceCell::new_with(self.store),
+            guests: Guests::new(self.guest),
+            layouts: Default::default(),
+            links: Default::default(),
+        })))
+    }
+}
+
+/// The API server checks the parts.
+fn toleration(taint: &str) -> Value {
+    let (pair, effect) = taint.split_once(':').unwrap_or((taint, ""));
+    match pair.split_once('=') {
+        Some((key, value)) => json!({ "key": key, "value": value, "effect": effect }),
+        None => json!({ "key": pair, "operator": "Exists", "effect": effect }),
+    }
+}

@@ -1,0 +1,54 @@
+//! What a pod can enforce.
+
+use sandbox_core::{Capabilities, Feature, Isolation, SnapshotScope, Support};
+
+use crate::{BACKEND, NetworkPolicy};
+
+pub(crate) fn of(network_policy: NetworkPolicy) -> Capabilities {
+    use Feature::*;
+    let enforced = [
+        Image,
+        Platform,
+        User,
+        NoNetwork,
+        BridgeNetwork,
+        Secrets,
+        AddCapabilities,
+        ReadOnlyRoot,
+        MemoryLimit,
+        CpuLimit,
+        TmpfsMounts,
+        Ttl,
+        OwnerLease,
+        Snapshots,
+        NativePrograms,
+        BackgroundJobs,
+        KillTree,
+        Signals,
+        AtomicChanges,
+        ManagedProcesses,
+        Terminals,
+        Ports,
+    ];
+    let capabilities = Capabilities::new(BACKEND, Isolation::Container, SnapshotScope::Workspace)
+        .with(Support::Enforced, &enforced)
+        .without(NamedNetwork, "a pod is on the cluster's one network: use \"bridge\"")
+        .without(
+            SetupNetwork,
+            "nothing tells when a changed policy holds: build setup into the image",
+        )
+        .without(PidsLimit, "a pod cannot ask for one: set podPidsLimit on the nodes' kubelets")
+        .without(
+            BindMounts,
+            "a pod runs on another machine: use a host entry, or a volume in a pod patch",
+        )
+        .without(SurvivesOutOfMemory, "on cgroup v2 the kernel kills the whole container");
+    match network_policy {
+        NetworkPolicy::Enforced => capabilities,
+        NetworkPolicy::Unknown => capabilities.without(
+            NoNetwork,
+            "if the cluster enforces NetworkPolicy, say so with the option network_policy=enforced; \
+             otherwise set network = \"bridge\" in the manifest",
+        ),
+    }
+}

@@ -1,0 +1,53 @@
+//! The API server's answers as [`SandboxError`]s.
+
+use sandbox_core::{ErrorKind, SandboxError};
+
+pub(crate) fn from_kube(error: kube::Error) -> SandboxError {
+    use kube::Error::{Api, Auth, HyperError, ReadEvents, Service, UpgradeConnection};
+    let (kind, message) = match &error {
+        Api(status) => return from_status(status.code, &status.reason, &status.message),
+        HyperError(_) | Service(_) | ReadEvents(_) | UpgradeConnection(_) => {
+            (ErrorKind::Unavailable, "the API server cannot be reached")
+        }
+        Auth(_) => (ErrorKind::PermissionDenied, "the kubeconfig's credentials cannot be used"),
+        _ => (ErrorKind::Other, "the call to the API server failed"),
+    };
+    SandboxError::new(kind, message).with_source(error)
+}
+
+fn from_status(code: u16, reason: &str, message: &str) -> SandboxError {
+    // A quota, a role and an admission rule all answer 403, and differ only in their words.
+    let (kind, hint) = match code {
+        401 => (ErrorKind::PermissionDenied, Some("log in to the cluster again")),
+        403 if message.contains("exceeded quota") => {
+            (ErrorKind::LimitExceeded, Some("stop some sandboxes, run gc, or raise the quota"))
+        }
+        403 if message.contains("cannot ") && message.contains("resource") => {
+            (ErrorKind::PermissionDenied, Some("bind the role in this crate's role.yaml"))
+        }
+        403 => (ErrorKind::PermissionDenied, Some("meet the cluster's rules with a pod patch")),
+        404 => (ErrorKind::NotFound, None),
+        409 if reason == "AlreadyExists" => (ErrorKind::AlreadyExists, None),
+        409 => (ErrorKind::Conflict, None),
+        413 => (ErrorKind::LimitExceeded, None),
+        408 | 410 | 429 | 500.. => (ErrorKind::Unavailable, None),
+        _ => (ErrorKind::InvalidInput, None),
+    };
+    let error = SandboxError::new(kind, format!("the cluster answered {code}: {message:.2000}"));
+    hint.into_iter().fold(error, SandboxError::with_hint)
+}
+
+/// Turns an error of one kind into `None`.
+pub(crate) fn unless<T>(
+    kind: ErrorKind,
+    result: sandbox_core::Result<T>,
+) -> sandbox_core::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> SandboxError {
+    SandboxError::new(ErrorKind::InvalidInput, message)
+}

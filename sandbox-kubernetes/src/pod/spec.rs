@@ -1,0 +1,210 @@
+//! The pod that a sandbox's settings stand for.
+
+use std::collections::BTreeMap;
+
+use sandbox_core::backend::SandboxRecord;
+use sandbox_core::manifest::{Mount, Network};
+use sandbox_core::{Manifest, Result};
+use sandbox_link::{GUEST_FOLDER, GUEST_PATH, GuestBinary, init_arguments};
+use serde_json::{Value, json};
+
+use super::patch;
+use crate::error::invalid;
+use crate::layout::Layout;
+use crate::{guest, labels};
+
+/// The containers' names, as a patch knows them.
+pub(crate) const INSTALLER: &str = "installer";
+const SANDBOX: &str = "sandbox";
+
+const ARCHITECTURE: &str = "kubernetes.io/arch";
+const NOBODY: u32 = 65_534;
+/// A limit is a ceiling here as on Docker, so an idle sandbox reserves little.
+const REQUESTED_MEMORY: u64 = 64 << 20;
+const REQUESTED_MILLICPUS: u64 = 20;
+
+/// Joins the guest's pieces, and makes a folder of its own user's for a workspace volume.
+const INSTALL: &str =
+    "cat /pieces/* >/guest/guest && chmod 111 /guest/guest && mkdir -m 755 /work/space";
+
+/// What the client adds to every pod.
+#[derive(Clone, Debug)]
+pub(crate) struct Template {
+    pub(crate) installer_image: String,
+    pub(crate) runtime_class: Option<String>,
+    pub(crate) node_selector: BTreeMap<String, String>,
+    pub(crate) tolerations: Vec<Value>,
+    pub(crate) pull_secrets: Vec<String>,
+    pub(crate) patches: Vec<Value>,
+}
+
+impl Default for Template {
+    fn default() -> Self {
+        let (runtime_class, node_selector, tolerations, pull_secrets, patches) = Default::default();
+        let installer_image = "busybox:1.37".into();
+        Self { installer_image, runtime_class, node_selector, tolerations, pull_secrets, patches }
+    }
+}
+
+impl Template {
+    /// The role cannot list nodes, so this is the manifest's, the node selector's, or our own.
+    pub(crate) fn architecture<'a>(&'a self, settings: &'a Manifest) -> &'a str {
+        let of_manifest = settings.platform().map(|it| it.split('/').nth(1).unwrap_or(it));
+        let selected = self.node_selector.get(ARCHITECTURE).map(String::as_str);
+        match of_manifest.or(selected).unwrap_or(std::env::consts::ARCH) {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        }
+    }
+
+    pub(crate) fn pod(
+        &self,
+        id: &str,
+        record: &SandboxRecord,
+        layout: Layout,
+        binary: &GuestBinary,
+    ) -> Result<Value> {
+        let mut pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "spec": self.spec(record, layout, binary),
+        });
+        self.patches.iter().for_each(|change| patch::apply(&mut pod, change));
+
+        // After the caller's patch, since without these the sandbox could not be found or trusted.
+        let is_cut_off = *record.settings.network() == Network::None;
+        let fixed = json!({
+            "metadata": {
+                "name": labels::pod_name(id),
+                "labels": {
+                    labels::ID: id,
+                    labels::NAMESPACE: record.namespace,
+                    labels::NETWORK: if is_cut_off { "none" } else { "bridge" },
+                    labels::GUEST: binary.id(),
+                },
+                "annotations": { labels::RECORD: record.to_json()? },
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "hostNetwork": false,
+                "hostPID": false,
+                "shareProcessNamespace": false,
+            },
+        });
+        patch::apply(&mut pod, &fixed);
+        match pod.pointer_mut("/spec/containers/0/name") {
+            Some(name) if name == SANDBOX => *name = labels::container_name(id).into(),
+            _ => return Err(invalid("the pod patch removes the container `sandbox`")),
+        }
+        Ok(pod)
+    }
+
+    fn spec(&self, record: &SandboxRecord, layout: Layout, binary: &GuestBinary) -> Value {
+        let settings = &record.settings;
+        let mut node_selector = self.node_selector.clone();
+        node_selector.insert("kubernetes.io/os".into(), "linux".into());
+        node_selector.insert(ARCHITECTURE.into(), self.architecture(settings).into());
+        let (volumes, mounts) = storage(settings, layout, binary);
+        let (installer, group) = layout.workspace_owner.unwrap_or((NOBODY, NOBODY));
+        json!({
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 1,
+            "securityContext": { "seccompProfile": { "type": "RuntimeDefault" } },
+            "runtimeClassName": self.runtime_class,
+            "nodeSelector": node_selector,
+            "tolerations": self.tolerations,
+            "imagePullSecrets": Vec::from_iter(self.pull_secrets.iter().map(|it| json!({ "name": it }))),
+            "volumes": volumes,
+            "initContainers": [{
+                "name": INSTALLER,
+                "image": self.installer_image,
+                "imagePullPolicy": "IfNotPresent",
+                "command": ["sh", "-c", INSTALL],
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "resources": resources(settings),
+                "securityContext": security(Some(installer), Some(group), &[], true),
+                "volumeMounts": [
+                    { "name": "pieces", "mountPath": "/pieces" },
+                    { "name": "guest", "mountPath": "/guest" },
+                    { "name": "work", "mountPath": "/work" },
+                ],
+            }],
+            "containers": [{
+                "name": SANDBOX,
+                "image": settings.image(),
+                "imagePullPolicy": "IfNotPresent",
+                "command": [GUEST_PATH],
+                "args": init_arguments(record.lifetime),
+                "workingDir": settings.workdir(),
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "resources": resources(settings),
+                "securityContext": security(
+                    layout.user,
+                    layout.group,
+                    settings.add_capabilities(),
+                    settings.read_only_root(),
+                ),
+                "volumeMounts": mounts,
+            }],
+        })
+    }
+}
+
+fn security(user: Option<u32>, group: Option<u32>, added: &[String], read_only: bool) -> Value {
+    json!({
+        "runAsUser": user,
+        "runAsGroup": group,
+        "allowPrivilegeEscalation": false,
+        "capabilities": { "drop": ["ALL"], "add": added },
+        "readOnlyRootFilesystem": read_only,
+    })
+}
+
+fn resources(settings: &Manifest) -> Value {
+    let memory = settings.limits().memory_or_default();
+    let millicpus = settings.limits().cpus.map(|cpus| (cpus * 1000.0).ceil() as u64);
+    let requested = millicpus.unwrap_or(REQUESTED_MILLICPUS).min(REQUESTED_MILLICPUS);
+    let mut resources = json!({
+        "limits": { "memory": memory.to_string() },
+        "requests": {
+            "memory": memory.min(REQUESTED_MEMORY).to_string(),
+            "cpu": format!("{requested}m"),
+        },
+    });
+    if let Some(millicpus) = millicpus {
+        resources["limits"]["cpu"] = format!("{millicpus}m").into();
+    }
+    resources
+}
+
+/// The pod's volumes, and the sandbox's mounts of them.
+fn storage(settings: &Manifest, layout: Layout, binary: &GuestBinary) -> (Vec<Value>, Vec<Value>) {
+    let pieces = guest::pieces(binary).map(|(name, _)| json!({ "configMap": { "name": name } }));
+    let mut volumes = vec![
+        json!({ "name": "pieces", "projected": { "sources": Vec::from_iter(pieces) } }),
+        json!({ "name": "guest", "emptyDir": {} }),
+        json!({ "name": "work", "emptyDir": {} }),
+    ];
+    let mut mounts = vec![json!({ "name": "guest", "mountPath": GUEST_FOLDER, "readOnly": true })];
+    if layout.workspace_owner.is_some() {
+        mounts.push(json!({ "name": "work", "subPath": "space", "mountPath": settings.workdir() }));
+    }
+    let mut add = |path: &str, folder: Value| {
+        if mounts.iter().all(|mount| mount["mountPath"] != path) {
+            let name = format!("mount-{}", mounts.len());
+            volumes.push(json!({ "name": name, "emptyDir": folder }));
+            mounts.push(json!({ "name": name, "mountPath": path }));
+        }
+    };
+    for mount in settings.mounts() {
+        if let Mount::Tmpfs { path, size, .. } = mount {
+            add(path, json!({ "medium": "Memory", "sizeLimit": size.map(|it| it.to_string()) }));
+        }
+    }
+    if settings.read_only_root() {
+        add("/tmp", json!({}));
+    }
+    (volumes, mounts)
+}
