@@ -20,8 +20,9 @@ fn keys(backend: &str) -> &'static [&'static str] {
             "pull_secret",
             "pod_patch",
             "guest",
-            "guest_image",
+            "installer_image",
             "start_timeout",
+            "scheduling_timeout",
             "concurrency",
         ],
     }

@@ -116,8 +116,8 @@ pub(super) async fn patch(args: Target, context: &Context) -> Outcome {
     let session = context.attach(&args.handle).await?;
     let mut patch = Vec::new();
     // One byte too many is enough for the refusal.
-    let limit = (64 << 20) + 1;
+    let limit = sandbox_core::patch::limits::PATCH_BYTES as u64 + 1;
     tokio::io::stdin().take(limit).read_to_end(&mut patch).await?;
-    drop(session);
-    Err(SandboxError::new(ErrorKind::Unsupported, "this build has no patches").into())
+    let report = session.apply_patch(patch).await?;
+    if context.json { print::json(&report) } else { print::lines(report.to_string().lines()) }
 }

@@ -37,8 +37,9 @@ pub(super) async fn run(args: Args, context: &Context) -> Outcome {
             }
         }
     }
-    if let Some(store) = store.filter(|_| !args.dry_run) {
-        let found = store.gc().await?;
+    // A backend that keeps its snapshots in the store has collected it already.
+    if let Some(store) = store.filter(|_| garbage.iter().all(|it| it.kind != "objects")) {
+        let found = store.gc_with(GcOptions::default().mode(mode)).await?;
         if found.removed_objects > 0 {
             let (count, size) = (found.removed_objects, HumanBytes(found.removed_bytes));
             let reason = format!("{count} that nothing needs, {size}");

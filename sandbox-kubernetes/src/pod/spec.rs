@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sandbox_core::backend::SandboxRecord;
 use sandbox_core::manifest::{Mount, Network};
-use sandbox_core::{Manifest, Result};
+use sandbox_core::{Lifetime, Manifest, Result};
 use sandbox_link::{GUEST_FOLDER, GUEST_PATH, GuestBinary, init_arguments};
 use serde_json::{Value, json};
 
@@ -136,7 +136,8 @@ impl Template {
                 "image": settings.image(),
                 "imagePullPolicy": "IfNotPresent",
                 "command": [GUEST_PATH],
-                "args": init_arguments(record.lifetime),
+                // The longer patience, since a busy kubelet is slow to tell us that the pod runs.
+                "args": init_arguments(Lifetime::Independent),
                 "workingDir": settings.workdir(),
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "resources": resources(settings),
