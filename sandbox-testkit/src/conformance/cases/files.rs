@@ -53,7 +53,8 @@ async fn a_listing_is_exact_sorted_and_includes_dotfiles(cx: &Context) -> Outcom
 
 async fn odd_names_are_only_ever_data(cx: &Context) -> Outcome {
     let sandbox = cx.sandbox().await?;
-    let long = [b'n'; 255];
+    // Some overlays keep a few bytes of the 255 for themselves.
+    let long = [b'n'; 240];
     let names: [&[u8]; 12] = [
         b" ",
         b"$(touch p)",
