@@ -195,14 +195,10 @@ impl Diff {
     /// The changed files may add up to 256 MiB. A live workspace's are read now, and one that has
     /// changed again is a `Conflict`.
     pub async fn patch(&self) -> Result<String> {
-        let blobs = self.deltas.iter().flat_map(|it| [it.old_blob(), it.new_blob()]).flatten();
-        if blobs.clone().fold(0_u64, |sum, blob| sum.saturating_add(blob.size)) > PATCH_BYTES {
-            let largest = blobs.max_by_key(|blob| blob.size).map(|it| it.path).unwrap_or_default();
-            return Err(exceeded(format!("a patch covers at most {PATCH_BYTES} bytes of files"))
-                .with_hint(format!("leave out the largest, {largest}")));
-        }
+        self.check_patch_size()?;
         let mut patch = String::new();
-        for deltas in self.deltas.chunks(BATCH_COUNT).map(<[Delta]>::to_vec) {
+        for batch in self.deltas.chunks(BATCH_COUNT) {
+            let deltas = batch.to_vec();
             let old: Vec<_> = deltas.iter().filter_map(Delta::old_blob).collect();
             let new: Vec<_> = deltas.iter().filter_map(Delta::new_blob).collect();
             let mut old = self.store.read_blobs(&old).await?.into_iter();
@@ -217,6 +213,16 @@ impl Diff {
             .await?;
         }
         Ok(patch)
+    }
+
+    fn check_patch_size(&self) -> Result<()> {
+        let blobs = self.deltas.iter().flat_map(|it| [it.old_blob(), it.new_blob()]).flatten();
+        if blobs.clone().fold(0_u64, |sum, blob| sum.saturating_add(blob.size)) > PATCH_BYTES {
+            let largest = blobs.max_by_key(|blob| blob.size).map(|it| it.path).unwrap_or_default();
+            return Err(exceeded(format!("a patch covers at most {PATCH_BYTES} bytes of files"))
+                .with_hint(format!("leave out the largest, {largest}")));
+        }
+        Ok(())
     }
 }
 
