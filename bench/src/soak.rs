@@ -1,3 +1,220 @@
-pub(crate) async fn run(_part: Option<&str>) -> crate::Result {
+//! Load, and whether everything is back where it began afterwards.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sandbox_core::prelude::*;
+use sandbox_tests::{DockerEnv, Image, docker, docker_image};
+
+use crate::Result;
+use crate::measure::{Samples, guest_pid, memory_mib, show, table};
+
+/// What a process holds.
+#[derive(Debug)]
+struct Holdings {
+    descriptors: usize,
+    /// The client's tasks, or the processes in the guest's sandbox.
+    tasks: usize,
+    memory: f64,
+}
+
+impl Holdings {
+    fn of(process: &str, tasks: usize) -> Result<Self> {
+        Ok(Self {
+            descriptors: std::fs::read_dir(format!("/proc/{process}/fd"))?.count(),
+            tasks,
+            memory: memory_mib(process, "RssAnon")?,
+        })
+    }
+
+    fn client() -> Result<Self> {
+        Self::of("self", tokio::runtime::Handle::current().metrics().num_alive_tasks())
+    }
+
+    fn guest(handle: &SessionHandle) -> Result<Self> {
+        Self::of(&guest_pid(handle)?, docker(None, &["top", handle.id()])?.lines().count() - 1)
+    }
+
+    fn compare(&self, after: &Self, who: &str) -> Result {
+        let [(d0, t0, m0), (d1, t1, m1)] =
+            [self, after].map(|held| (held.descriptors, held.tasks, held.memory));
+        println!(
+            "\n{who}: {d0} descriptors, {t0} tasks and {m0:.1} MiB before; {d1}, {t1} and {m1:.1} MiB after."
+        );
+        // Allocators keep some of what was freed.
+        if d1 > d0 || t1 > t0 || m1 > m0 + 24.0 {
+            return Err(format!("{who} leaks").into());
+        }
+        Ok(())
+    }
+}
+
+type Timings = BTreeMap<&'static str, Samples>;
+
+fn report(title: &str, runs: impl IntoIterator<Item = Timings>) {
+    let mut all = Timings::new();
+    for (name, samples) in runs.into_iter().flatten() {
+        all.entry(name).or_default().0.extend(samples.0);
+    }
+    table(title, &["Call", "Count", "p50", "p99"]);
+    for (name, samples) in all {
+        println!("| {name} | {} | {samples} | {} |", samples.0.len(), show(samples.percentile(99)));
+    }
+}
+
+/// The parts are `crowd`, `operations` and `lifecycles`.
+pub(crate) async fn run(part: Option<&str>) -> Result {
+    let env = DockerEnv::connect(docker_image(Image::Busybox)?).await?;
+    let wanted = |name| part.is_none_or(|part| part == name);
+    let parts = async {
+        lifecycle(&env, 0).await?;
+        settle().await;
+        let before = Holdings::client()?;
+        if wanted("crowd") {
+            crowd(&env).await?;
+        }
+        if wanted("operations") {
+            operations(&env).await?;
+        }
+        if wanted("lifecycles") {
+            let runs: Vec<_> = stream::iter(0..1000)
+                .map(|index| lifecycle(&env, index))
+                .buffer_unordered(4)
+                .try_collect()
+                .await?;
+            report("1,000 lifecycles, 4 at a time", runs);
+        }
+        settle().await;
+        before.compare(&Holdings::client()?, "The client")?;
+        let filter = format!("--filter=label=sandbox.namespace={}", env.namespace);
+        for listing in [["ps", "-aq"], ["images", "-aq"], ["volume", "ls"]] {
+            let left = docker(None, &[listing[0], listing[1], "-q", &filter])?;
+            left.is_empty().then_some(()).ok_or(format!("left behind: {left}"))?;
+        }
+        println!("No container, image or volume is left.");
+        Ok(())
+    };
+    let outcome = parts.await;
+    env.clean().await?;
+    outcome
+}
+
+/// Long enough for a guest to notice that it is idle and give memory back.
+async fn settle() {
+    tokio::time::sleep(Duration::from_secs(11)).await;
+}
+
+async fn crowd(env: &DockerEnv) -> Result {
+    let (manifest, start) = (env.manifest().build()?, Instant::now());
+    let mut runs = vec![Timings::new(); 100];
+    let up = runs.iter_mut().map(async |timings| {
+        timings.entry("provision").or_default().time(env.client.provision(&manifest)).await
+    });
+    let handles = futures::future::try_join_all(up).await?;
+    let (all_up, held) = (start.elapsed(), Holdings::client()?);
+    let work = runs.iter_mut().zip(&handles).map(async |(timings, handle)| {
+        let session = env.client.start(handle).await?;
+        for _ in 0..20 {
+            timings
+                .entry("run `true`")
+                .or_default()
+                .time(session.exec_command("true", None))
+                .await?
+                .checked()?;
+        }
+        Ok::<_, SandboxError>(())
+    });
+    futures::future::try_join_all(work).await?;
+    let down = runs.iter_mut().zip(&handles).map(async |(timings, handle)| {
+        timings.entry("stop").or_default().time(env.client.stop(handle)).await
+    });
+    futures::future::try_join_all(down).await?;
+    report("100 sandboxes, all at once", runs);
+    println!(
+        "\nAll were up after {}, with the client at {} descriptors and {:.1} MiB.",
+        show(all_up),
+        held.descriptors,
+        held.memory
+    );
     Ok(())
+}
+
+async fn operations(env: &DockerEnv) -> Result {
+    let sandbox = env.client.sandbox(&env.manifest().build()?);
+    let round = async |count| {
+        futures::future::try_join_all((0..4).map(|worker| mixed(&sandbox, worker, count))).await
+    };
+    // Fills the guest's pools of threads and supervisors.
+    round(1_000).await?;
+    settle().await;
+    let handle = sandbox.handle().await?;
+    let before = Holdings::guest(&handle)?;
+    report("100,000 mixed operations, 4 at a time in one sandbox", round(25_000).await?);
+    settle().await;
+    before.compare(&Holdings::guest(&handle)?, "The guest")?;
+    Ok(sandbox.close().await?)
+}
+
+async fn mixed(sandbox: &Sandbox, worker: usize, count: usize) -> Result<Timings> {
+    let (mut timings, file, mut content) =
+        (Timings::new(), format!("w{worker}/file"), String::new());
+    for index in 0..count {
+        let start = Instant::now();
+        let name = match (index % 100, index % 5) {
+            (99, _) => {
+                let command =
+                    Command::shell("sleep 60 & sleep 60").timeout(Duration::from_millis(1));
+                assert_eq!(sandbox.exec(command).await?.status, ExitStatus::TimedOut);
+                "time out and kill a tree"
+            }
+            (49, _) => {
+                sandbox
+                    .start_process(Command::argv(["cat"]).terminal(Default::default()))
+                    .await?
+                    .release()
+                    .await?;
+                "start and release a terminal"
+            }
+            (_, 0) => {
+                content = format!("{index}\n").repeat(100);
+                sandbox.write_file(&file, &content).await.map(|()| "write")?
+            }
+            (_, 1) => sandbox
+                .read_text(&file)
+                .await
+                .map(|text| assert_eq!(text, content))
+                .map(|()| "read")?,
+            (_, 2) => sandbox.list_dir(".").await.map(|_| "list")?,
+            (_, 3) => sandbox
+                .exec(Command::argv(["cat", &file]))
+                .await
+                .map(|output| assert_eq!(output.stdout.text(), content))
+                .map(|()| "run `cat`")?,
+            _ => sandbox.search("^0$").await.map(|_| "search")?,
+        };
+        timings.entry(name).or_default().0.push(start.elapsed());
+    }
+    Ok(timings)
+}
+
+/// Every tenth also takes a snapshot and resumes it.
+async fn lifecycle(env: &DockerEnv, index: usize) -> Result<Timings> {
+    let (client, mut timings) = (&env.client, Timings::new());
+    let manifest = env.manifest().file("n", index.to_string()).build()?;
+    let mut handle =
+        timings.entry("provision").or_default().time(client.provision(&manifest)).await?;
+    if index.is_multiple_of(10) {
+        let snapshot =
+            timings.entry("snapshot").or_default().time(client.snapshot(&handle)).await?;
+        client.stop(&handle).await?;
+        handle = timings.entry("resume").or_default().time(client.resume(&snapshot)).await?;
+        client.delete_snapshot(&snapshot).await?;
+    }
+    assert_eq!(
+        client.start(&handle).await?.exec_command("cat n", None).await?.checked_text()?,
+        index.to_string()
+    );
+    timings.entry("stop").or_default().time(client.stop(&handle)).await?;
+    Ok(timings)
 }

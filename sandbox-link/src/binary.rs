@@ -19,7 +19,7 @@ pub const EXPIRED_EXIT_CODE: u8 = sandbox_guest::wire::EXPIRED;
 pub fn init_arguments(lifetime: Lifetime) -> Vec<String> {
     let patience = match lifetime {
         Lifetime::Owned { grace } => grace.max(Duration::from_secs(25)),
-        _ => Duration::from_secs(300),
+        _ => Duration::from_secs(60),
     };
     vec!["init".into(), patience.as_secs().to_string()]
 }

@@ -56,7 +56,9 @@ pub trait ClientExt: SandboxClient {
     async fn find_sandbox(&self, text: &str) -> Result<SessionHandle> {
         // A whole handle needs no listing, and may belong to another namespace.
         let handle = text.parse::<SessionHandle>().ok();
-        if let Some(handle) = handle.filter(|handle| handle.backend() == self.capabilities().backend) {
+        if let Some(handle) =
+            handle.filter(|handle| handle.backend() == self.capabilities().backend)
+        {
             match self.inspect(&handle).await {
                 Err(error) if error.kind() == ErrorKind::SandboxNotFound => {}
                 found => return Ok(found?.handle),
@@ -66,7 +68,8 @@ pub trait ClientExt: SandboxClient {
         if let Some(named) = sandboxes.iter().find(|info| info.name.as_deref() == Some(text)) {
             return Ok(named.handle.clone());
         }
-        let found = by_prefix(sandboxes.into_iter().map(|info| info.handle), SessionHandle::id, text)?;
+        let found =
+            by_prefix(sandboxes.into_iter().map(|info| info.handle), SessionHandle::id, text)?;
         found.ok_or_else(|| SandboxError::sandbox_not_found(text.escape_debug()))
     }
 

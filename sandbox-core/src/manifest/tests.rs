@@ -1,1 +1,189 @@
+use std::path::Path;
+use std::time::Duration;
 
+use super::*;
+use crate::ErrorKind;
+
+const EVERYTHING: &str = r#"
+version = 1
+image = "debian:12"
+platform = "linux/amd64"
+workdir = "/work/"
+shell = ["bash", "-lc"]
+command_timeout = "10m"
+setup_timeout = "1h 30m"
+user = "1000:1000"
+network = { name = "lab" }
+setup = ["pip install -e ."]
+setup_network = "bridge"
+secrets = ["GITHUB_TOKEN"]
+add_capabilities = ["cap_chown"]
+read_only_root = true
+file_access = "sandbox"
+ttl = 7200
+env = { LANG = "C.UTF-8", PORT = 8080 }
+limits = { memory = "4GiB", cpus = 1.5, pids = 512, processes = 9 }
+entries = [
+  { type = "file", path = "run.sh", content = "echo hi\n", mode = "755" },
+  { type = "file", path = "a", content_base64 = "/wA" },
+  { type = "file", path = "b", content = [255, 0] },
+  { type = "directory", path = "out" },
+  { type = "symlink", path = "latest", target = "out" },
+  { type = "host", source = "/src/app", path = "app", exclude = ["target"] },
+  { type = "git_repo", url = "https://example.com/r.git", branch = "main", path = "r" },
+]
+mounts = [
+  { type = "bind", source = "/srv/data", path = "/data", read_only = true },
+  { type = "tmpfs", path = "/scratch", size = "64MiB" },
+]
+"#;
+
+fn everything() -> Manifest {
+    Manifest::builder()
+        .image("debian:12")
+        .platform("linux/amd64")
+        .workdir("/work")
+        .shell(["bash", "-lc"])
+        .command_timeout(Duration::from_secs(600))
+        .setup_timeout(Duration::from_secs(5400))
+        .user("1000:1000")
+        .network(Network::Named("lab".into()))
+        .setup("pip install -e .")
+        .setup_network(Network::Bridge)
+        .secret("GITHUB_TOKEN")
+        .add_capability("CHOWN")
+        .read_only_root(true)
+        .file_access(FileAccess::Sandbox)
+        .ttl(Duration::from_secs(7200))
+        .env("LANG", "C.UTF-8")
+        .env("PORT", "8080")
+        .memory(4 << 30)
+        .cpus(1.5)
+        .pids(512)
+        .processes(9)
+        .file_with_mode("run.sh", "echo hi\n", 0o755)
+        .file("a", [255, 0])
+        .file("b", [255, 0])
+        .directory("out")
+        .symlink("latest", "out")
+        .host_excluding("/src/app", "app", ["target"])
+        .git_repo("https://example.com/r.git", "r", GitRef::Branch("main".into()))
+        .bind("/srv/data", "/data", MountAccess::ReadOnly)
+        .tmpfs("/scratch", Some(64 << 20))
+        .build()
+        .unwrap()
+}
+
+/// Users have version 1 manifests on disk: this text must mean the same in every later release.
+#[test]
+fn toml_json_and_the_builder_agree_on_every_field() {
+    let manifest = everything();
+    assert_eq!(Manifest::from_toml(EVERYTHING).unwrap(), manifest);
+    assert_eq!(Manifest::from_json(&serde_json::to_string(&manifest).unwrap()).unwrap(), manifest);
+    assert_eq!(Manifest::from_toml(&toml::to_string(&manifest).unwrap()).unwrap(), manifest);
+}
+
+#[test]
+fn unset_fields_stay_unset_and_have_safe_defaults() {
+    let manifest = Manifest::from_toml("").unwrap();
+    assert_eq!(serde_json::to_string(&manifest).unwrap(), r#"{"version":1}"#);
+    assert_eq!((manifest.image(), manifest.workdir()), ("debian:stable-slim", "/workspace"));
+    assert_eq!((manifest.network(), manifest.ttl()), (&Network::None, None));
+    assert_eq!((manifest.limits().memory, manifest.limits().memory_or_default()), (None, 4 << 30));
+}
+
+#[test]
+fn files_are_read_as_editors_save_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let text =
+        "setup = ['''\na\nb''']\nentries = [{ type = 'host', source = './app', path = '.' }]\n";
+    let expected =
+        Manifest::builder().setup("a\nb").host(folder.path().join("app"), ".").build().unwrap();
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let json = format!("\u{feff} {}", serde_json::to_string(&expected).unwrap());
+    let encodings = [
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        json.into_bytes(),
+    ];
+    for bytes in encodings {
+        std::fs::write(folder.path().join("m"), bytes).unwrap();
+        assert_eq!(Manifest::from_file(folder.path().join("m")).unwrap(), expected);
+    }
+}
+
+#[test]
+fn sizes_are_read_as_people_write_them() {
+    for text in ["512m", "512M", "512MB", "512 MiB", "512Mi", " 0.5g ", "536870912"] {
+        assert_eq!(parse_size(text).unwrap(), 512 << 20, "{text}");
+    }
+    for text in ["", "m", "-1m", "1,5g", "1e99", "9999999t", "512 megs"] {
+        assert!(parse_size(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place() {
+    let cases = [
+        (
+            "image = 'a'\n\nnetwrok = 'none'",
+            "line 3: unknown key `netwrok`; the nearest known key is `network`",
+        ),
+        (
+            "[limits]\nmemmory = '1g'",
+            "line 2: unknown key `memmory`; the nearest known key is `memory`",
+        ),
+        (
+            "[[entries]]\ntype = 'file'\npath = 'a'\ncontents = ''",
+            "line 4: unknown key `contents`; the nearest known key is `content`",
+        ),
+        ("entries = [{ type = 'dir', path = 'a' }]", "the nearest known value is `directory`"),
+        ("entries = [{ type = 'directory', path = 'a', url = 'u' }]", "takes no `url`"),
+        ("entries = [{ type = 'file', path = 'a', mode = 755 }]", "an octal mode in quotes"),
+        (
+            "entries = [{ type = 'file', path = '../a' }]",
+            "entries[0]: \"../a\" is outside the workspace",
+        ),
+        (
+            "entries = [{ type = 'git_repo', url = 'a:b', path = 'a', rev = '--upload-pack=x' }]",
+            "is not one",
+        ),
+        ("version = 2", "reads manifest version 1, not 2"),
+        ("network = 'host'", "never available"),
+        ("network = { name = 'host' }", "never available"),
+        ("network = { name = 'container:x' }", "not a network's name"),
+        ("limits = { memory = 512 }", "with its unit"),
+        ("limits = { cpus = nan }", "limits.cpus"),
+        ("ttl = 'soon'", "line 1: \"soon\" is not a duration"),
+        ("env = { VERSION = 3.10 }", "a string in quotes"),
+        ("image = 'Debian'", "lower case"),
+        ("image = 'a/../../containers'", "is not an image"),
+        ("workdir = 'app'", "absolute path"),
+        ("mounts = [{ type = 'tmpfs', path = '/.sandbox/x' }]", "reserved"),
+        ("add_capabilities = ['ALL']", "not a Linux capability"),
+    ];
+    for (text, expected) in cases {
+        let error = Manifest::from_toml(text).unwrap_err();
+        assert!(error.message().contains(expected), "{text}: {error}");
+    }
+    let error = Manifest::from_json("{\n\"imag\": \"a\"}").unwrap_err();
+    assert_eq!(error.message(), "line 2: unknown key `imag`; the nearest known key is `image`");
+}
+
+#[test]
+fn credentials_stay_out_of_errors_and_debug_output() {
+    let error = Manifest::from_toml("secrets = ['TOKEN=canary7']").unwrap_err();
+    let manifest = Manifest::builder()
+        .git_repo("https://me:canary7@example.com/r", "r", GitRef::Default)
+        .build();
+    assert!(!format!("{error:?} {manifest:?}").contains("canary7"));
+}
+
+#[test]
+fn an_endless_file_is_refused_at_the_limit() {
+    assert_eq!(
+        Manifest::from_file(Path::new("/dev/zero")).unwrap_err().kind(),
+        ErrorKind::LimitExceeded
+    );
+}

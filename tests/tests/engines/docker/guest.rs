@@ -1,0 +1,144 @@
+//! The guest against the code that it runs.
+
+use std::time::Duration;
+
+use sandbox_core::FileAccess;
+use sandbox_core::prelude::*;
+use sandbox_docker::DockerClient;
+use sandbox_tests::{DockerEnv, TestResult};
+
+use super::proxy::Proxy;
+use super::{kind, stdout};
+
+trials![
+    a_process_from_inside_is_never_a_client on Debian,
+    commands_cannot_change_read_or_stop_the_guest,
+    a_cut_connection_loses_no_output_and_repeats_no_command,
+    a_folder_of_the_image_can_be_renamed_and_removed,
+    a_wrong_prebuilt_guest_is_named,
+];
+
+async fn a_process_from_inside_is_never_a_client(env: DockerEnv) -> TestResult {
+    let sandbox = env.client.sandbox(&env.manifest().build()?);
+    // A valid greeting: the magic, the version, the length, and three zero fields.
+    let hello = r"printf 'SBXG\0\0\0\1\0\0\0\3\0\0\0'";
+    for how in ["", "setsid -w"] {
+        let reply = stdout(
+            &sandbox,
+            &format!("({hello}; sleep 1) | {how} /.sandbox/guest relay 2>/dev/null | wc -c"),
+        )
+        .await?;
+        assert_eq!(reply, "0\n");
+    }
+    // The same greeting from outside is answered, so the refusal above was for who sent it.
+    let outside = format!(
+        "({hello}; sleep 2) | docker exec -i {} /.sandbox/guest relay | head -c 4",
+        sandbox.handle().await?.id()
+    );
+    assert_eq!(
+        tokio::process::Command::new("sh").args(["-c", &outside]).output().await?.stdout,
+        b"SBXG"
+    );
+    Ok(sandbox.close().await?)
+}
+
+async fn commands_cannot_change_read_or_stop_the_guest(env: DockerEnv) -> TestResult {
+    let sandbox = env.client.sandbox(&env.manifest().build()?);
+    for line in [
+        "rm /.sandbox/guest",
+        "touch /.sandbox/x",
+        "cat /proc/1/environ",
+        "cat /proc/1/mem",
+        "readlink /proc/1/fd/0",
+        "cat /proc/$PPID/environ",
+    ] {
+        assert!(!sandbox.exec_command(line, None).await?.success(), "{line}");
+    }
+    for line in [
+        "kill -TERM 1",
+        "kill -KILL 1",
+        "kill -STOP 1",
+        "kill -SEGV 1",
+        "kill -STOP $PPID",
+        "kill -STOP -1; kill -CONT $$",
+        "kill -TERM -1",
+    ] {
+        let ended = sandbox.exec(Command::shell(line).timeout(Duration::from_secs(30))).await?;
+        assert_ne!(ended.status, ExitStatus::TimedOut, "{line}");
+        assert_eq!(stdout(&sandbox, "echo ok").await?, "ok\n", "{line}");
+    }
+    let wide = sandbox.with_file_access(FileAccess::Sandbox);
+    assert_eq!(kind(wide.read_file("/dev/fd/../environ").await), Some(ErrorKind::PermissionDenied));
+    Ok(sandbox.close().await?)
+}
+
+async fn a_cut_connection_loses_no_output_and_repeats_no_command(env: DockerEnv) -> TestResult {
+    let proxy = Proxy::start().await?;
+    let client = DockerClient::builder()
+        .namespace(env.namespace.clone())
+        .host(proxy.host())
+        .connect()
+        .await?;
+    let sandbox = client.sandbox(&env.manifest().build()?);
+    sandbox.handle().await?;
+    for round in 0..8 {
+        let cut = async {
+            tokio::time::sleep(Duration::from_millis(round * round)).await;
+            proxy.cut_all();
+        };
+        let (output, ()) = tokio::join!(stdout(&sandbox, "echo x >> runs; seq 100000"), cut);
+        assert_eq!(output?.len(), 588_895);
+    }
+    assert_eq!(sandbox.read_text("runs").await?, "x\n".repeat(8));
+    Ok(sandbox.close().await?)
+}
+
+/// An overlay refuses to rename such a folder, so it is moved entry by entry.
+pub(super) async fn moves_an_images_folder(
+    client: &DockerClient,
+    manifest: Manifest,
+) -> TestResult {
+    let files =
+        manifest.to_builder().file("d/e/f", "1").symlink("d/l", "e/f").file("g/h", "2").build()?;
+    let session = client
+        .start(&client.resume(&client.snapshot(&client.provision(&files).await?).await?).await?)
+        .await?;
+    let failing = sandbox_core::ChangeSet::from_iter([
+        sandbox_core::Change::Rename { from: "d".into(), to: "x".into() },
+        sandbox_core::Change::Remove { path: "g".into(), removal: sandbox_core::Removal::Tree },
+        sandbox_core::Change::CreateDir { path: "x/e/f".into() },
+    ]);
+    assert_eq!(kind(session.apply_changes(failing).await), Some(ErrorKind::AlreadyExists));
+    assert_eq!(
+        stdout(&*session, "find . | sort | xargs; cat d/l").await?,
+        ". ./d ./d/e ./d/e/f ./d/l ./g ./g/h\n1"
+    );
+    session.rename("d", "x").await?;
+    session.remove_all("g").await?;
+    assert_eq!(
+        stdout(&*session, "find . | sort | xargs; cat x/l").await?,
+        ". ./x ./x/e ./x/e/f ./x/l\n1"
+    );
+    Ok(())
+}
+
+async fn a_folder_of_the_image_can_be_renamed_and_removed(env: DockerEnv) -> TestResult {
+    moves_an_images_folder(&env.client, env.manifest().build()?).await
+}
+
+async fn a_wrong_prebuilt_guest_is_named(_: DockerEnv) -> TestResult {
+    let text = tempfile::NamedTempFile::new()?;
+    for (path, fault) in [
+        (text.path().to_owned(), "not a Linux executable"),
+        (std::env::current_exe()?, "not statically linked"),
+    ] {
+        let error = DockerClient::builder().guest(path).connect().await.unwrap_err();
+        assert!(
+            error.message().contains(fault) && error.hint().unwrap().contains("cargo build"),
+            "{error:?}"
+        );
+    }
+    let error = sandbox_link::GuestBinary::load("riscv64", None).unwrap_err();
+    assert!(error.hint().unwrap().contains("SANDBOX_GUEST"), "{error:?}");
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Pulls by the real engine, from a registry that the test serves on the loopback.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sandbox_core::prelude::*;
+use sandbox_docker::DockerClient;
+use sandbox_tests::{DockerEnv, TestResult};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
+
+use super::proxy::{Proxy, Treatment, read_head};
+use super::{child, cli, kind};
+
+trials![a_missing_image_is_pulled_with_the_users_login, an_error_in_the_body_of_a_pull_is_an_error];
+
+/// `me:pw`.
+const LOGIN: &str = "bWU6cHc=";
+const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
+
+fn digest(bytes: &[u8]) -> TestResult<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, bytes)?;
+    let output = std::process::Command::new("sha256sum").arg(file.path()).output()?;
+    Ok(format!("sha256:{:.64}", String::from_utf8(output.stdout)?))
+}
+
+/// Serves one image that holds only the file `/marker`, and returns its address and its digest.
+async fn serve_registry(marker: &str) -> TestResult<(String, String)> {
+    let (mut layer, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(marker.len() as u64);
+    header.set_mode(0o644);
+    layer.append_data(&mut header, "marker", marker.as_bytes())?;
+    let layer = layer.into_inner()?;
+    let architecture = cli(&["version", "-f={{.Server.Arch}}"]).await?;
+    let config = json!({"architecture": architecture, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [digest(&layer)?]}});
+    let config = config.to_string().into_bytes();
+    let describe = |kind: &str, bytes: &[u8]| {
+        digest(bytes).map(|digest| json!({"mediaType": format!("application/vnd.docker.{kind}"), "size": bytes.len(), "digest": digest}))
+    };
+    let (settings, files) =
+        (describe("container.image.v1+json", &config)?, describe("image.rootfs.diff.tar", &layer)?);
+    let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": settings, "layers": [files]}).to_string().into_bytes();
+    let image = digest(&manifest)?;
+    let routes = Arc::new(HashMap::from([
+        ("/v2/".to_owned(), Vec::new()),
+        ("/v2/app/manifests/latest".into(), manifest.clone()),
+        (format!("/v2/app/manifests/{image}"), manifest),
+        (format!("/v2/app/blobs/{}", digest(&config)?), config),
+        (format!("/v2/app/blobs/{}", digest(&layer)?), layer),
+    ]));
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?.to_string();
+    tokio::spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            // The engine tries TLS first, whose records start with 22.
+            let mut first = [0];
+            let Some(head) = async {
+                socket.peek(&mut first).await.ok().filter(|_| first != [22])?;
+                read_head(&mut socket).await.ok()
+            }
+            .await
+            else {
+                continue;
+            };
+            let (status, body) = match routes.get(head.split(' ').nth(1).unwrap_or_default()) {
+                _ if !head.contains(LOGIN) => {
+                    ("401 X\r\nWWW-Authenticate: Basic realm=\"test\"", &[][..])
+                }
+                Some(body) => ("200 X", &body[..]),
+                None => (
+                    "404 X",
+                    &br#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#[..],
+                ),
+            };
+            let answer = format!(
+                "HTTP/1.1 {status}\r\nContent-Type: {MANIFEST_TYPE}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            let _ = socket
+                .write_all(
+                    &[answer.as_bytes(), if head.starts_with("HEAD") { &[] } else { body }]
+                        .concat(),
+                )
+                .await;
+        }
+    });
+    Ok((address, image))
+}
+
+async fn a_missing_image_is_pulled_with_the_users_login(env: DockerEnv) -> TestResult {
+    let (registry, digest) = serve_registry(env.namespace.as_str()).await?;
+    let (logged_in, anonymous) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    std::fs::write(
+        logged_in.path().join("config.json"),
+        json!({"auths": {&registry: {"auth": LOGIN}}}).to_string(),
+    )?;
+    let host = format!("unix://{}", super::proxy::engine_socket().await?.display());
+    let provision = async |image: String, config: &tempfile::TempDir| {
+        let mut command = child::command(&env.namespace, "provision", &image)?;
+        child::first_line(
+            &mut command.env("DOCKER_CONFIG", config.path()).env("DOCKER_HOST", &host).spawn()?,
+        )
+        .await
+    };
+    for (image, config) in [("app", &anonymous), ("app:other", &logged_in)] {
+        let line = provision(format!("{registry}/{image}"), config).await?;
+        assert!(line.starts_with("ImageNotFound"), "{line}");
+    }
+    // The registry has no tag `1`, so only the digest can find the first.
+    for (image, how) in
+        [(format!("app:1@{digest}"), "pulled"), ("app".into(), "pulled"), ("app".into(), "present")]
+    {
+        let line = provision(format!("{registry}/{image}"), &logged_in).await?;
+        let handle = line.strip_suffix(how).ok_or(line.clone())?.parse()?;
+        let wide =
+            env.client.start(&handle).await?.with_file_access(sandbox_core::FileAccess::Sandbox);
+        assert_eq!(wide.read_text("/marker").await?, env.namespace.as_str());
+    }
+    env.clean().await?;
+    cli(&["rmi", &format!("{registry}/app")]).await.map(drop)
+}
+
+async fn an_error_in_the_body_of_a_pull_is_an_error(env: DockerEnv) -> TestResult {
+    let proxy = Proxy::start().await?;
+    let client = DockerClient::builder()
+        .namespace(env.namespace.clone())
+        .host(proxy.host())
+        .connect()
+        .await?;
+    let manifest = Manifest::builder().image("localhost/absent").build()?;
+    let answer = |body: &'static str| {
+        proxy.set(move |head| {
+            if head.contains("/images/create") {
+                Treatment::Answer(200, body.into())
+            } else {
+                Treatment::Pass
+            }
+        })
+    };
+    for body in [
+        "{\"status\":\"Pulling\"}\r\n{\"error\":\"boom\"}",
+        "{\"errorDetail\":{\"message\":\"boom\"}}\n",
+    ] {
+        answer(body);
+        let error = client.provision(&manifest).await.unwrap_err();
+        assert!(error.to_string().contains("boom"), "{error:?}");
+    }
+    answer("{\"status\":\"Pulling\"}\n");
+    assert_eq!(kind(client.provision(&manifest).await), Some(ErrorKind::ImageNotFound));
+    Ok(())
+}
