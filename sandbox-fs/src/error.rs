@@ -60,7 +60,9 @@ impl FsError {
     /// Names the path, unless one is named already.
     #[must_use]
     pub fn at(mut self, path: &SandboxPath) -> Self {
-        self.path.get_or_insert_with(|| path.clone());
+        // An oversized path must not make an oversized error.
+        let shown = &path.as_bytes()[..path.as_bytes().len().min(crate::limits::PATH_BYTES + 1)];
+        self.path.get_or_insert_with(|| shown.into());
         self
     }
 }

@@ -9,7 +9,7 @@ use crate::limits::DEPTH;
 use crate::{FileType, FsErrorKind, SandboxPath, Workspace, WriteFs};
 
 /// How the names of half-written and set-aside files start.
-pub(crate) const SCRATCH_PREFIX: &str = ".sandbox-tmp-";
+pub const SCRATCH_PREFIX: &str = ".sandbox-tmp-";
 
 pub(crate) enum Undo {
     Remove(SandboxPath),

@@ -32,6 +32,7 @@ pub use digest::Digest;
 pub use error::{FsError, FsErrorKind};
 pub use glob::{Glob, GlobOptions};
 pub use ignore_rules::IgnoreFiles;
+pub use journal::SCRATCH_PREFIX;
 pub use metadata::{DirEntry, FileType, Metadata};
 pub use output_log::{OutputLog, OutputPage, OutputStream};
 pub use path::SandboxPath;

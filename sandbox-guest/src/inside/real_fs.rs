@@ -11,14 +11,17 @@ use rustix::fs::{self, Access, AtFlags, CWD, Mode, OFlags, RawDir, ResolveFlags}
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 use sandbox_fs::{
-    FileReader, FileType, FsError, FsErrorKind, Metadata, Node, ReadFs, SandboxPath, Stamp, WriteFs,
+    FileReader, FileType, FsError, FsErrorKind, Metadata, Node, ReadFs, SCRATCH_PREFIX,
+    SandboxPath, Stamp, WriteFs,
 };
 
 const MAX_THREADS: usize = 4;
+const FUSE_MAGIC: fs::FsWord = 0x6573_5546;
 
 #[derive(Clone, Copy)]
 pub(super) struct RealFs {
     threads: usize,
+    is_fuse: bool,
 }
 
 impl RealFs {
@@ -26,6 +29,7 @@ impl RealFs {
         Self {
             threads: std::thread::available_parallelism()
                 .map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            is_fuse: fs::statfs("/").is_ok_and(|root| root.f_type == FUSE_MAGIC),
         }
     }
 }
@@ -175,6 +179,13 @@ impl WriteFs for RealFs {
     }
 
     fn rename(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
+        // Renaming a folder that replaced one of the image's makes fuse-overlayfs bring the old one
+        // back. Moving it entry by entry does not, and our scratch folders replace nothing.
+        let is_scratch =
+            from.file_name().is_some_and(|name| name.starts_with(SCRATCH_PREFIX.as_bytes()));
+        if self.is_fuse && !is_scratch && self.stat(from)?.metadata.is_dir() {
+            return Err(io::ErrorKind::CrossesDevices.into());
+        }
         at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))?
     }
 
