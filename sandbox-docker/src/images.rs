@@ -7,7 +7,7 @@ use sandbox_core::{ErrorKind, Namespace, Result};
 use serde::Deserialize;
 
 use crate::engine::{Absent, Engine, or_default};
-use crate::names::{DELETED, NAMESPACE_LABEL};
+use crate::names::{DELETED, NAMESPACE_LABEL, RECORD_LABEL};
 
 /// An image as the engine describes it.
 #[derive(Default, Deserialize)]
@@ -48,6 +48,14 @@ struct RootFs {
 impl Image {
     pub(crate) fn layers(&self) -> usize {
         self.root_fs.layers.len()
+    }
+
+    /// Someone else's commit of a sandbox has our labels too, but still has the sandbox's record.
+    fn is_deleted_snapshot(&self) -> bool {
+        let labels = &self.config.labels;
+        self.repo_tags.is_empty()
+            && labels.contains_key(NAMESPACE_LABEL)
+            && labels.get(RECORD_LABEL).is_none_or(String::is_empty)
     }
 
     pub(crate) fn platform(&self) -> String {
@@ -101,8 +109,7 @@ impl Engine {
         remove(name).await.or_absent()?;
         while !image.parent.is_empty()
             && let Some(parent) = self.image(&image.parent).await?
-            && parent.repo_tags.is_empty()
-            && parent.config.labels.contains_key(NAMESPACE_LABEL)
+            && parent.is_deleted_snapshot()
             && remove(&parent.id).await.is_ok()
         {
             image = parent;
