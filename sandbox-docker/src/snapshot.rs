@@ -89,7 +89,7 @@ impl Engine {
             pause: true,
             changes: self
                 .is_podman()
-                .then(|| changes.map(|label| format!("LABEL {label}\n")).collect()),
+                .then(|| format!("LABEL {}", changes.collect::<Vec<_>>().join(" "))),
             ..CommitContainerOptions::default()
         };
         let config = ContainerConfig { labels: Some(labels), ..ContainerConfig::default() };
