@@ -77,7 +77,9 @@ async fn kubernetes(backend: Backend, policy: Policy) -> Result<Client> {
                 builder.pod_patch(patch.map_err(|error| error.with_subject(value))?)
             }
             ("installer_image", _) => builder.installer_image(value),
-            ("start_timeout", _) => builder.start_timeout(parse_duration(&value).map_err(about_key)?),
+            ("start_timeout", _) => {
+                builder.start_timeout(parse_duration(&value).map_err(about_key)?)
+            }
             ("scheduling_timeout", _) => {
                 builder.scheduling_timeout(parse_duration(&value).map_err(about_key)?)
             }

@@ -136,5 +136,5 @@ async fn create(
     }
     Err(SandboxError::new(ErrorKind::AlreadyExists, "a sandbox has this name already")
         .with_subject(name.as_deref().unwrap_or(handle.as_str()))
-        .with_hint("stop that one, or choose another name"))
+        .with_hint("attach to it, stop it, or choose another name"))
 }

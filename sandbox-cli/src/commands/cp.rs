@@ -72,8 +72,13 @@ async fn outward(
     destination: &Path,
     options: CopyOptions,
 ) -> Result<CopyReport> {
-    let is_folder = destination.as_os_str().as_bytes().ends_with(b"/") || destination.is_dir();
-    let destination = match own_name(path.as_bytes()).filter(|_| is_folder) {
+    if destination.as_os_str().as_bytes().ends_with(b"/") {
+        // A missing source must leave no new folder.
+        session.metadata(&path).await.map_err(|error| error.with_operation("copy_out"))?;
+        let made = std::fs::create_dir_all(destination).map_err(SandboxError::from);
+        made.map_err(|error| error.with_subject(destination.display()))?;
+    }
+    let destination = match own_name(path.as_bytes()).filter(|_| destination.is_dir()) {
         Some(name) => destination.join(OsStr::from_bytes(name)),
         None => destination.to_owned(),
     };

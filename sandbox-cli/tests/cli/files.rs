@@ -24,7 +24,7 @@ fn files_are_written_patched_copied_and_read(user: &User) {
 
     user.feed("write box a", b"one\n").text();
     let patch = b"--- a/a\n+++ b/a\n@@ -1 +1 @@\n-one\n+two\n";
-    assert_eq!(user.feed("patch box", patch).text(), "M a\n");
+    assert_eq!(user.feed("patch box", patch).text(), "M a (+1 -1)\n");
     assert_eq!(user.feed("patch box", patch).code, 1);
     let listed = user.json("ls box");
     let fields = |index: usize| ["name", "type", "size"].map(|key| listed[index][key].clone());

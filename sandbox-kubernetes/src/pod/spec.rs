@@ -168,9 +168,9 @@ fn resources(settings: &Manifest) -> Value {
     let millicpus = settings.limits().cpus.map(|cpus| (cpus * 1000.0).ceil() as u64);
     let requested = millicpus.unwrap_or(REQUESTED_MILLICPUS).min(REQUESTED_MILLICPUS);
     let mut resources = json!({
-        "limits": { "memory": memory.to_string() },
+        "limits": { "memory": quantity(memory) },
         "requests": {
-            "memory": memory.min(REQUESTED_MEMORY).to_string(),
+            "memory": quantity(memory.min(REQUESTED_MEMORY)),
             "cpu": format!("{requested}m"),
         },
     });
@@ -178,6 +178,10 @@ fn resources(settings: &Manifest) -> Value {
         resources["limits"]["cpu"] = format!("{millicpus}m").into();
     }
     resources
+}
+
+fn quantity(bytes: u64) -> String {
+    if bytes.is_multiple_of(1024) { format!("{}Ki", bytes / 1024) } else { bytes.to_string() }
 }
 
 /// The pod's volumes, and the sandbox's mounts of them.
@@ -201,7 +205,7 @@ fn storage(settings: &Manifest, layout: Layout, binary: &GuestBinary) -> (Vec<Va
     };
     for mount in settings.mounts() {
         if let Mount::Tmpfs { path, size, .. } = mount {
-            add(path, json!({ "medium": "Memory", "sizeLimit": size.map(|it| it.to_string()) }));
+            add(path, json!({ "medium": "Memory", "sizeLimit": size.map(quantity) }));
         }
     }
     if settings.read_only_root() {
