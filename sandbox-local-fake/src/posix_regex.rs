@@ -1,9 +1,11 @@
 //! POSIX regular expressions, and the locale that decides what a character is.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use bstr::ByteSlice;
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input, MatchKind, meta};
 
 use crate::kernel::Refused;
 use crate::pattern::characters;
@@ -23,13 +25,14 @@ pub(crate) enum Syntax {
     Extended,
 }
 
-/// Rewrites a POSIX expression, with GNU's additions, for the `regex` crate.
+/// Rewrites a POSIX expression, with GNU's additions, for `regex_automata`.
 pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<String, Refused> {
     let units = characters(source, utf8);
     let (mut rest, mut out) = (units.as_slice(), String::new());
     let basic = syntax == Syntax::Basic;
     // Whether there is nothing to repeat yet.
     let mut at_start = true;
+    let mut open_groups = 0;
     while let [unit, tail @ ..] = rest {
         let escaped = syntax != Syntax::Fixed && *unit == b"\\" && !tail.is_empty();
         let unit = if escaped { tail[0] } else { unit };
@@ -45,9 +48,13 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
             }
             [key @ (b'(' | b'|')] if operator => {
                 out.push(char::from(*key));
+                open_groups += i32::from(*key == b'(');
                 at_start = true;
             }
-            b")" if operator => out.push(')'),
+            b")" if operator && (basic || open_groups > 0) => {
+                out.push(')');
+                open_groups -= 1;
+            }
             b"*" if !escaped && was_start && basic => out.push_str("\\*"),
             [key @ (b'*' | b'+' | b'?')] if if *key == b'*' { !escaped } else { operator } => {
                 // After another repetition these would mean "lazy", which POSIX does not have.
@@ -76,6 +83,12 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
             }
             b"$" if !escaped && (before_end || !basic) => out.push('$'),
             b"." if !escaped => out.push('.'),
+            b"[" if !escaped
+                && matches!(rest, [b":", [b'a'..=b'z'], ..])
+                && rest.concat().contains_str(":]") =>
+            {
+                return Err(Refused("a regex with `[:class:]` outside brackets".into()));
+            }
             b"[" if !escaped => rest = bracket(rest, &mut out),
             b"\\" if !escaped => out.push('\\'),
             _ => push_literal(&mut out, unit),
@@ -125,9 +138,61 @@ fn push_literal(out: &mut String, unit: &[u8]) {
     }
 }
 
-/// Compiles what [`translate`] gave; `None` if it is not a valid expression.
-pub(crate) fn compile(translated: &str, utf8: bool, ignore_case: bool) -> Option<Regex> {
-    let mut builder = RegexBuilder::new(translated);
-    builder.unicode(utf8).case_insensitive(ignore_case).dot_matches_new_line(true);
-    crate::stack::grown(|| builder.build().ok())
+/// An expression that finds the leftmost match, and of those the longest, as POSIX asks.
+pub(crate) struct Regex {
+    first: meta::Regex,
+    /// Only where there are alternatives, of which `first` takes the first that matches.
+    longest: Option<meta::Regex>,
+}
+
+/// Where each group matched. The first is the whole match.
+pub(crate) type Groups = Vec<Option<Range<usize>>>;
+
+impl Regex {
+    /// Compiles what [`translate`] gave; `None` if it is not a valid expression.
+    pub(crate) fn new(translated: &str, utf8: bool, ignore_case: bool) -> Option<Self> {
+        let syntax = syntax::Config::new().utf8(false).unicode(utf8).dot_matches_new_line(true);
+        let build = |kind| {
+            // Inputs are small, so what is quick to build beats what is quick to run.
+            let config =
+                meta::Config::new().match_kind(kind).utf8_empty(false).dfa(false).onepass(false);
+            let mut builder = meta::Builder::new();
+            builder.syntax(syntax.case_insensitive(ignore_case)).configure(config);
+            stacker::maybe_grow(1 << 20, 4 << 20, || builder.build(translated).ok())
+        };
+        let longest = translated.contains('|').then(|| build(MatchKind::All)).flatten();
+        Some(Self { first: build(MatchKind::LeftmostFirst)?, longest })
+    }
+
+    /// How many groups it has, the whole match included.
+    pub(crate) fn groups(&self) -> usize {
+        self.first.captures_len()
+    }
+
+    pub(crate) fn is_match(&self, text: &[u8]) -> bool {
+        self.first.is_match(text)
+    }
+
+    /// Its matches in turn. An empty one right after another does not count.
+    pub(crate) fn matches<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Groups> + 'a {
+        let (mut from, mut last_end) = (0, None);
+        std::iter::from_fn(move || {
+            while from <= text.len() {
+                let (mut found, input) =
+                    (self.first.create_captures(), Input::new(text).range(from..));
+                self.first.search_captures(&input, &mut found);
+                if let Some(longest) = &self.longest {
+                    let input = input.range(found.get_match()?.start()..).anchored(Anchored::Yes);
+                    found = longest.create_captures();
+                    longest.search_captures(&input, &mut found);
+                }
+                let whole = found.get_match()?;
+                from = whole.end() + usize::from(whole.is_empty());
+                if last_end.replace(whole.end()) != Some(whole.end()) {
+                    return Some(found.iter().map(|span| span.map(|it| it.range())).collect());
+                }
+            }
+            None
+        })
+    }
 }

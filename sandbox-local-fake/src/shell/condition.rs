@@ -6,7 +6,7 @@ use sandbox_fs::Symlinks;
 
 use super::syntax::{Condition, Text};
 use super::{Flow, Shell, Stop, integer, refuse};
-use crate::posix_regex::{Syntax, compile, translate};
+use crate::posix_regex::{Regex, Syntax, translate};
 use crate::tree::{Access, Content};
 
 pub(super) fn is_unary(operator: &[u8]) -> bool {
@@ -77,12 +77,13 @@ impl Shell {
 
     fn search(&mut self, text: &[u8], source: &[u8]) -> Answer {
         let utf8 = self.is_utf8();
-        let Some(regex) = compile(&translate(source, Syntax::Extended, utf8)?, utf8, false) else {
+        let Some(regex) = Regex::new(&translate(source, Syntax::Extended, utf8)?, utf8, false)
+        else {
             return Ok(None);
         };
-        let found = regex.captures(text);
-        let groups = found.iter().flat_map(|groups| groups.iter());
-        let groups = groups.map(|group| group.map(|it| it.as_bytes().to_vec()).unwrap_or_default());
+        let found = regex.matches(text).next();
+        let groups =
+            found.iter().flatten().map(|group| text[group.clone().unwrap_or_default()].to_vec());
         self.variables.put_array("BASH_REMATCH", groups);
         Ok(Some(found.is_some()))
     }

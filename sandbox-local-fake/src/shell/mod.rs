@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
+pub(crate) use builtin::without_dots;
 pub(crate) use start::{run_builtin, run_shell};
 
 use crate::kernel::{Context, Process, Refused};

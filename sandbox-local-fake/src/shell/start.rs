@@ -74,6 +74,7 @@ impl Shell {
             variables.put("HOSTNAME", cx.kernel().hostname.as_str());
             variables.put("BASH", "/usr/bin/bash");
             variables.put("BASH_VERSION", "5.2.15(1)-release");
+            variables.put_array("BASH_VERSINFO", [5, 2, 15, 1].map(decimal));
             variables.put("OSTYPE", "linux-gnu");
         }
         let defaults = [("PATH", crate::image::SEARCH_PATH), ("PS4", "+ "), ("SHELL", "/bin/bash")];

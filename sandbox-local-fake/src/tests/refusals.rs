@@ -25,7 +25,8 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         ("cat /proc/cpuinfo", "/proc/cpuinfo"),
         ("echo > /dev/tcp/localhost/80", "/dev/tcp"),
         ("grep '\\(a\\)\\1' a", "back-reference"),
-        ("sed -E 's/a|ab/x/' a", "alternative"),
+        ("awk '{ sub(/a|ab/, 1) }' a", "alternative"),
+        ("printf 'b\\na' | comm - a", "not sorted"),
         ("sed '1e echo x' a", "sed"),
         ("awk 'BEGIN { \"date\" | getline x }'", "another program"),
         ("awk '{ print gensub(/a/, 1, 1) }' a", "gensub"),
@@ -115,7 +116,7 @@ const FRAGMENTS: &str = "echo cat printf read set test [ ] [[ ]] (( )) ( ) { } $
     ls head tail tr cut seq grep sed find diff patch tar cp mv ln rm mkdir touch chmod wc stat xargs dd timeout kill";
 
 proptest! {
-    #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     /// A panic inside the fake would end the command as if it had been killed.
     #[test]

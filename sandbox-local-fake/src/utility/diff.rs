@@ -1,4 +1,4 @@
-//! `diff`.
+//! `diff` and `comm`.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -171,4 +171,32 @@ fn lines(out: &mut Vec<u8>, mark: &str, lines: &[&[u8]]) {
             out.extend(b"\n\\ No newline at end of file\n");
         }
     }
+}
+
+pub(super) async fn comm(tool: &mut Tool) -> Outcome {
+    let (flags, mut texts) = (tool.flags("1 2 3")?, Vec::new());
+    for path in &flags.operands {
+        let Some(fd) = tool.input(path).await else { return Ok(()) };
+        texts.push(tool.cx.read_to_end(&fd).await?);
+    }
+    let lines = texts
+        .iter()
+        .map(|text| text.lines_with_terminator().map(|it| it.strip_suffix(b"\n").unwrap_or(it)));
+    let lines: Vec<Vec<_>> = lines.map(Iterator::collect).collect();
+    let [mut left, mut right] = match &lines[..] {
+        [left, right] if left.is_sorted() && right.is_sorted() => [&left[..], &right[..]],
+        [_, _] => return tool.refuse("of input that is not sorted"),
+        _ => return fatal("two operands are needed"),
+    };
+    let (shown, mut out) = (["1", "2", "3"].map(|column| !flags.has(column)), Vec::new());
+    while let Some(&line) = left.first().into_iter().chain(right.first()).min() {
+        let has = [&mut left, &mut right]
+            .map(|side| side.first() == Some(&line) && side.split_off_first().is_some());
+        let column = usize::from(has[0]) + 2 * usize::from(has[1]) - 1;
+        if shown[column] {
+            out.extend(shown[..column].iter().filter(|shown| **shown).map(|_| b'\t'));
+            out.extend([line, b"\n"].concat());
+        }
+    }
+    tool.print(out).await
 }

@@ -47,7 +47,7 @@ pub(super) async fn rmdir(tool: &mut Tool) -> Outcome {
             |path: &SandboxPath| path.parent().filter(|it| flags.has("p") && !it.is_empty());
         for path in std::iter::successors(Some(path.into()), parent) {
             let removed = tool.cx.disk().remove_folder(&tool.cx.path(path.as_bytes()));
-            if tool.check("remove", path.as_bytes(), removed).is_none() {
+            if tool.check("failed to remove '{}'", path.as_bytes(), removed).is_none() {
                 break;
             }
         }
@@ -64,6 +64,9 @@ pub(super) async fn rm(tool: &mut Tool) -> Outcome {
     for path in &flags.operands {
         match tool.cx.stat(path, Symlinks::Keep) {
             Err(Errno::NotFound | Errno::NotDir) if flags.has("f") => {}
+            Err(Errno::Loop)
+                if flags.has("f")
+                    && tool.cx.disk().remove_file(&tool.cx.path(path)) == Err(Errno::NotDir) => {}
             Ok(found) if found.is_dir() && !flags.any("r d") => {
                 tool.check::<()>("remove", path, Err(Errno::IsDir));
             }

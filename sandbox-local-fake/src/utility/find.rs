@@ -11,7 +11,7 @@ use crate::clock::NANOS_PER_SECOND;
 use crate::escape::{Escapes, unescape_one};
 use crate::kernel::Refused;
 use crate::pattern::Pattern;
-use crate::tree::{Access, Content};
+use crate::tree::{Access, Content, Errno};
 
 type Words = Vec<Vec<u8>>;
 type Check = Box<dyn Fn(&Tool, &Visit) -> bool + Send + Sync>;
@@ -50,6 +50,9 @@ pub(super) async fn find(tool: &mut Tool) -> Outcome {
     if words.len() > 500 {
         return tool.refuse("with more than 500 words");
     }
+    // Names and types come with a folder's listing. Anything else needs a look at the file.
+    let close_looks = ["-empty", "-mmin", "-mtime", "-newer", "-perm", "-printf", "-size"];
+    let looks_closely = words.iter().any(|word| close_looks.iter().any(|it| it.as_bytes() == word));
     let mut finder = Finder::default();
     let mut expression = finder.alternatives(tool, &mut words)?;
     if !words.is_empty() {
@@ -58,11 +61,19 @@ pub(super) async fn find(tool: &mut Tool) -> Outcome {
         expression = Expression::All(vec![expression, Expression::Print(b"%p\n".to_vec())]);
     }
     for path in if paths.is_empty() { vec![b".".to_vec()] } else { paths.to_vec() } {
-        let mut walk = Walk::new(tool, "access", &path, Symlinks::Keep);
+        let mut walk = Walk::new(tool, "'{}'", &path, Symlinks::Keep);
         while let Some(visit) = walk.next().filter(|_| !finder.quit) {
             let descends =
                 visit.inode.is_dir() && finder.max_depth.is_none_or(|most| visit.depth < most);
             finder.pruned = false;
+            if looks_closely
+                && tool
+                    .cx
+                    .stat(&visit.path, Symlinks::Keep)
+                    .is_err_and(|errno| errno == Errno::Access)
+            {
+                return tool.refuse("looking at files in a folder that cannot be searched");
+            }
             if visit.leaving == (finder.depth_first && descends) && visit.depth >= finder.min_depth
             {
                 finder.evaluate(tool, &expression, &visit, &path).await?;

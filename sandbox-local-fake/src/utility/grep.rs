@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bstr::ByteSlice;
-use regex::bytes::Regex;
+
 use sandbox_fs::Symlinks;
 
 use super::walk::{Walk, base_name};
@@ -11,7 +11,7 @@ use super::{Outcome, Tool, fatal};
 use crate::flags::Flags;
 use crate::kernel::Fd;
 use crate::pattern::Pattern;
-use crate::posix_regex::{Syntax, compile, translate};
+use crate::posix_regex::{Regex, Syntax, translate};
 
 const FLAGS: &str = "E,extended-regexp F,fixed-strings G,basic-regexp e,regexp= f,file= \
     i,ignore-case v,invert-match w,word-regexp x,line-regexp c,count l,files-with-matches \
@@ -32,7 +32,7 @@ pub(super) async fn fgrep(tool: &mut Tool) -> Outcome {
 pub(super) async fn grep(tool: &mut Tool) -> Outcome {
     tool.failure = 2;
     let mut flags = tool.flags(FLAGS)?;
-    let (regex, whole) = patterns(tool, &mut flags).await?;
+    let regex = patterns(tool, &mut flags).await?;
     let context = |name| {
         Ok::<_, crate::kernel::Refused>(flags.number(name)?.or(flags.number("C")?).unwrap_or(0))
     };
@@ -42,7 +42,7 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
         return tool.refuse("-o with context");
     }
     let mut search =
-        Search { flags: &flags, regex, whole, before, after, most, printed: false, found: false };
+        Search { flags: &flags, regex, before, after, most, printed: false, found: false };
     let recursive = flags.any("r R");
     let implied = recursive && flags.operands.is_empty();
     for operand in if implied { vec![b".".to_vec()] } else { super::inputs(&flags.operands) } {
@@ -88,8 +88,8 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
     Ok(())
 }
 
-/// The expression, and for `-o` the same one anchored at both ends.
-async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<(Regex, Option<Regex>)> {
+/// All the patterns, as one expression.
+async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
     let mut given: Vec<_> = flags.values("e").map(Vec::from).collect();
     for path in flags.values("f") {
         let Some(fd) = tool.input(path).await else { return fatal("cannot read patterns") };
@@ -116,21 +116,16 @@ async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<(Regex, Option<
     let source = match flags {
         _ if flags.has("x") => format!("^(?:{any})$"),
         _ if flags.has("w") => format!(r"\b{{start-half}}(?:{any})\b{{end-half}}"),
-        _ => any.clone(),
+        _ => any,
     };
-    // POSIX wants the longest alternative, where this engine takes the first.
-    let whole = (flags.has("o") && any.contains('|'))
-        .then(|| compile(&format!("^(?:{any})$"), utf8, flags.has("i")));
-    match compile(&source, utf8, flags.has("i")) {
-        Some(regex) => Ok((regex, whole.flatten())),
-        None => fatal("invalid regular expression"),
-    }
+    Regex::new(&source, utf8, flags.has("i"))
+        .map_or_else(|| fatal("invalid regular expression"), Ok)
 }
 
 struct Search<'a> {
     flags: &'a Flags,
     regex: Regex,
-    whole: Option<Regex>,
+
     before: usize,
     after: usize,
     most: usize,
@@ -214,18 +209,8 @@ impl Search<'_> {
     }
 
     fn matches<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
-        let (mut pieces, mut at) = (Vec::new(), 0);
-        while let Some(found) = (at < line.len()).then(|| self.regex.find_at(line, at)).flatten() {
-            let mut longer = (found.end() + 1..=line.len()).rev();
-            let end = self
-                .whole
-                .as_ref()
-                .and_then(|it| longer.find(|end| it.is_match(&line[found.start()..*end])));
-            let piece = &line[found.start()..end.unwrap_or(found.end())];
-            pieces.extend((!piece.is_empty()).then_some(piece));
-            at = found.start() + piece.len().max(1);
-        }
-        pieces
+        let spans = self.regex.matches(line).filter_map(|groups| groups.into_iter().next()?);
+        spans.filter(|span| !span.is_empty()).map(|span| &line[span]).collect()
     }
 }
 

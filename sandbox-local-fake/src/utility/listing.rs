@@ -10,7 +10,7 @@ use super::{Outcome, Tool, mode};
 use crate::clock::{NANOS_PER_SECOND, system_time};
 use crate::flags::Flags;
 use crate::image::account;
-use crate::tree::{Content, Inode};
+use crate::tree::{Content, Errno, Inode};
 
 /// The size of a disk block, and so of a small folder.
 const BLOCK: u64 = 4096;
@@ -41,12 +41,11 @@ pub(super) async fn ls(tool: &mut Tool) -> Outcome {
     let operands =
         if flags.operands.is_empty() { vec![b".".to_vec()] } else { flags.operands.clone() };
     for path in &operands {
-        let target = tool
-            .cx
-            .stat(path, Symlinks::Follow)
-            .ok()
-            .filter(|it| it.is_dir() && !flags.any("d F l n"));
-        let found = target.map_or_else(|| tool.cx.stat(path, Symlinks::Keep), Ok);
+        let found = match (!flags.any("d F l n")).then(|| tool.cx.stat(path, Symlinks::Follow)) {
+            Some(Ok(target)) if target.is_dir() => Ok(target),
+            Some(Err(Errno::Loop)) => Err(Errno::Loop),
+            _ => tool.cx.stat(path, Symlinks::Keep),
+        };
         if let Some(inode) = tool.check("access", path, found) {
             let list = if inode.is_dir() && !flags.has("d") { &mut folders } else { &mut files };
             list.push(Line { name: path.clone(), path: path.clone(), inode });
@@ -61,6 +60,9 @@ pub(super) async fn ls(tool: &mut Tool) -> Outcome {
         let listed = tool.cx.disk().list(&tool.cx.path(&path));
         tool.failure = if operands.contains(&path) { 2 } else { tool.status.max(1) };
         let Some(mut entries) = tool.check("open directory", &path, listed) else { continue };
+        if flags.any("F l n R S t") && tool.cx.stat(&join(&path, b"."), Symlinks::Keep).is_err() {
+            return tool.refuse("looking at files in a folder that cannot be searched");
+        }
         entries.retain(|(name, _)| flags.any("a A") || !name.starts_with(b"."));
         for dots in [&b"."[..], b".."].into_iter().filter(|_| flags.last_of("a A") == Some("a")) {
             entries.extend(

@@ -1,7 +1,7 @@
 //! The programs in `/usr/bin`, as GNU has them. Each refuses any flag that it does not list.
 //!
-//! Those that need descriptors, permissions or processes are written here. The text processors are
-//! bashkit's, behind the same kind of list.
+//! Those that need descriptors, permissions or processes are written here. awk, sort and some
+//! small filters are bashkit's, behind the same kind of list.
 
 mod archive;
 mod borrowed;
@@ -16,6 +16,7 @@ mod listing;
 mod mode;
 mod patch;
 mod paths;
+mod sed;
 mod streams;
 mod system;
 mod translate;
@@ -43,7 +44,7 @@ const NATIVE: &[(&str, Main)] = programs! {
     archive: gunzip gzip tar zcat;
     copy: cp ln mv;
     dd: dd;
-    diff: diff;
+    diff: comm diff;
     files: mkdir mkfifo mktemp rm rmdir touch truncate;
     find: find;
     grep: egrep fgrep grep;
@@ -52,6 +53,7 @@ const NATIVE: &[(&str, Main)] = programs! {
     mode: chmod;
     patch: patch;
     paths: basename dirname readlink realpath which;
+    sed: sed;
     streams: cat cmp head seq tail tee wc yes;
     system: hostname id printenv stty sync tty uname whoami;
     translate: tr;
@@ -162,11 +164,15 @@ impl Tool {
         self.status = self.failure;
     }
 
-    /// Complains if a call on `path` failed. `verb` is what could not be done, if the program says.
+    /// Complains if a call on `path` failed. `verb` is what could not be done, if the
+    /// program says, or its whole wording with `{}` for the path.
     fn check<T>(&mut self, verb: &str, path: &[u8], result: Sys<T>) -> Option<T> {
         let path = path.as_bstr();
         let complain = |errno| match verb {
             "" => self.complain(format!("{path}: {errno}")),
+            _ if verb.contains("{}") => {
+                self.complain(format!("{}: {errno}", verb.replace("{}", &path.to_string())))
+            }
             _ => self.complain(format!("cannot {verb} '{path}': {errno}")),
         };
         result.map_err(complain).ok()
@@ -191,7 +197,8 @@ impl Tool {
     async fn input(&mut self, path: &[u8]) -> Option<Fd> {
         let opened =
             if path == b"-" { self.cx.fd(0) } else { self.cx.open(path, Open::Read).await };
-        self.check("", path, opened)
+        let is_section = matches!(self.name, "head" | "tail");
+        self.check(if is_section { "cannot open '{}' for reading" } else { "" }, path, opened)
     }
 
     /// The next bytes of an input; `None` at its end, or after a complaint.

@@ -69,9 +69,15 @@ struct Portion {
 
 impl Portion {
     fn read(tool: &mut Tool, known: &'static str) -> Outcome<(Flags, Self)> {
-        if let Some(first) =
-            tool.args.first_mut().filter(|it| matches!(it[..], [b'-', b'0'..=b'9', ..]))
+        let old_style =
+            matches!(tool.args.first().map(Vec::as_slice), Some([b'-', b'0'..=b'9', ..]));
+        if tool.name == "tail"
+            && ((old_style && tool.args.len() > 2)
+                || tool.args.first().is_some_and(|it| it.starts_with(b"+")))
         {
+            return tool.refuse("with a bare count here; use -n");
+        }
+        if let Some(first) = tool.args.first_mut().filter(|_| old_style) {
             first.insert(1, b'n');
         }
         let flags = tool.flags(known)?;
@@ -246,6 +252,13 @@ pub(super) async fn cmp(tool: &mut Tool) -> Outcome {
         ([&flags.operands[0][..], flags.operands.get(1).map_or(b"-", |it| it)], Vec::new());
     if flags.operands.len() > 2 {
         return tool.refuse("with bytes to skip");
+    }
+    if let [Ok(a), Ok(b)] = names.map(|name| tool.cx.stat(name, Symlinks::Follow))
+        && a.number == b.number
+        && a.is_dir()
+        && tool.cx.disk().user.check(&a, crate::tree::Access::Read).is_ok()
+    {
+        return Ok(());
     }
     for name in names {
         let Some(fd) = tool.input(name).await else { return Ok(()) };

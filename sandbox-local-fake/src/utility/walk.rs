@@ -3,7 +3,7 @@
 use sandbox_fs::{SandboxPath, Symlinks};
 
 use super::Tool;
-use crate::tree::{Access, Inode};
+use crate::tree::Inode;
 
 pub(super) struct Visit {
     /// As the user would spell it: the operand, then the names below it.
@@ -46,11 +46,7 @@ impl Walk {
         }
         let (path, inode) = (folder.path.clone(), folder.inode.clone());
         self.0.push(Visit { path, inode, depth: folder.depth, leaving: true });
-        let (disk, absolute) = (tool.cx.disk(), tool.cx.path(&folder.path));
-        let entries = disk.list(&absolute).and_then(|entries| match entries.is_empty() {
-            true => Ok(entries),
-            false => disk.access(&absolute, Access::Execute).map(|()| entries),
-        });
+        let entries = tool.cx.disk().list(&tool.cx.path(&folder.path));
         for (name, inode) in
             tool.check("open directory", &folder.path, entries).into_iter().flatten().rev()
         {

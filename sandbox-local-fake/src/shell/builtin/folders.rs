@@ -76,7 +76,8 @@ impl Shell {
 /// Holds the folders that `popd` returns to. No script can name it.
 const STACK: &str = "pushed folders";
 
-fn without_dots(path: &SandboxPath) -> Text {
+/// An absolute path with `..` struck out, together with the name before it.
+pub(crate) fn without_dots(path: &SandboxPath) -> Text {
     let step = |path: SandboxPath, name| match name == b".." {
         true => path.parent().unwrap_or(path),
         false => path.join(name),

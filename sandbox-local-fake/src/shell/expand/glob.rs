@@ -17,11 +17,12 @@ impl Shell {
         let source = field.escaped(GLOB);
         let names: Vec<_> = source.split(|byte| *byte == b'/').collect();
         // Each ends in a slash, or is empty, until the last name is added.
-        let (mut paths, mut wild) = (vec![Vec::new()], false);
+        let (mut paths, mut wild, mut listed) = (vec![Vec::new()], false, false);
         for (index, name) in names.iter().enumerate() {
             let slash: &[u8] = if index + 1 < names.len() { b"/" } else { b"" };
             let pattern = Pattern::new(name, self.is_utf8());
             let literal = pattern.literal();
+            listed = literal.is_none() && *name != b"**";
             wild |= literal.is_none();
             let step = |folder: Text| match &literal {
                 Some(name) => vec![[&folder, name, slash].concat()],
@@ -34,7 +35,7 @@ impl Shell {
             };
             paths = paths.into_iter().flat_map(step).collect();
         }
-        paths.retain(|path| wild && self.cx.stat(path, Symlinks::Keep).is_ok());
+        paths.retain(|path| wild && (listed || self.cx.stat(path, Symlinks::Keep).is_ok()));
         paths.sort();
         if paths.is_empty() && !(wild && self.options.nullglob) {
             out.push(field.text);

@@ -98,7 +98,12 @@ impl Shell {
                     Some(length) => Some(self.evaluate(length).await?),
                     None => None,
                 };
-                if list.is_some() && it.index.is_none() {
+                if list.is_some()
+                    && it.index.is_some()
+                    && self.variables.next_index(name) != texts.len() as i64
+                {
+                    return refuse("a slice of an array that has gaps");
+                } else if list.is_some() && it.index.is_none() {
                     texts.insert(0, self.name.clone());
                 }
                 let sliced = match (list, texts.first()) {

@@ -23,6 +23,7 @@ use files::{DESCRIPTORS, Files};
 const MOST_BYTES: usize = 256 << 20;
 
 pub(super) async fn run(tool: &mut Tool) -> Outcome {
+    tool.failure = if matches!(tool.name, "awk" | "sort") { 2 } else { 1 };
     let plan = catalog::plan(tool)?;
     let stdin = match plan.reads_stdin {
         true => tool.cx.read_to_end(&tool.cx.fd(0)?).await?,
@@ -53,7 +54,7 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         word.strip_prefix(b"/dev/fd/").map(|number| [DESCRIPTORS.as_bytes(), number].concat())
     };
     let args: Vec<_> =
-        plan.args.iter().map(|word| renamed(word).unwrap_or_else(|| word.clone())).collect();
+        tool.args.iter().map(|word| renamed(word).unwrap_or_else(|| word.clone())).collect();
     let argv = std::iter::once(name.to_owned()).chain(args.iter().map(|word| coding.name(word)));
     let options = ExecOptions::new().positional(argv).stdin(coding.encode(stdin));
     let mut running = Box::pin(shell.exec_with_options("\"$@\"", options));
@@ -75,7 +76,7 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         return tool.refuse(format!("here ({})", complaint.trim_ascii().as_bstr()));
     }
     let out = coding.decode(result.stdout.into_bytes());
-    tool.print(if args == plan.args { out } else { out.replace(DESCRIPTORS, "/dev/fd/") }).await?;
+    tool.print(if args == tool.args { out } else { out.replace(DESCRIPTORS, "/dev/fd/") }).await?;
     tool.cx.eprint(complaint).await;
     tool.status = result.exit_code;
     Ok(())
