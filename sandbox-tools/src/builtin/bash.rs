@@ -1,0 +1,88 @@
+//! `Bash`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_core::prelude::*;
+use sandbox_core::{Feature, OutputLimit, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::transcript::{add_line, finished};
+use super::{Commands, process};
+use crate::limits::COMMAND_OUTPUT_BYTES;
+use crate::tool::{Renames, described};
+use crate::{Effect, Tool, ToolContext, ToolOutput};
+
+/// Long enough to see a server fail at once.
+const FIRST_LOOK: Duration = Duration::from_millis(500);
+const FIRST_LOOK_AT_A_TERMINAL: Duration = Duration::from_secs(2);
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// The shell command.
+    command: String,
+    /// The folder to run it in. By default, the workspace.
+    cwd: Option<String>,
+    /// Kill it after this many milliseconds.
+    timeout_ms: Option<u64>,
+    /// Leave it running and get its id, for a server or a long job.
+    #[serde(default)]
+    background: bool,
+    /// Run it on a terminal, for a REPL, an editor or a prompt. It is left running if it does not
+    /// end within 2 seconds.
+    #[serde(default)]
+    tty: bool,
+}
+
+pub(super) fn tool(commands: &Arc<Commands>, renames: &Renames) -> Arc<dyn Tool> {
+    let (about, process) = (commands.clone(), renames.of("Process").to_owned());
+    let description = move || {
+        let follow = if about.session.info().capabilities.accepts(Feature::ManagedProcesses) {
+            format!("Follow a command that was left running with {process}.")
+        } else {
+            "`background` and `tty` are not available here.".to_owned()
+        };
+        format!(
+            "Runs a shell command in the sandbox. {} Each call is a new shell with empty stdin, so \
+             `cd` and variables do not carry over; files do. The timeout is {} ms by default and at \
+             most {} ms. Of long output you get the first and last {} bytes. {follow}",
+            about.surroundings(),
+            about.default_timeout().as_millis(),
+            about.longest_wait().as_millis(),
+            COMMAND_OUTPUT_BYTES / 2,
+        )
+    };
+    let commands = commands.clone();
+    described("Bash".into(), description, Effect::Execute, move |it, context| {
+        run(commands.clone(), it, context)
+    })
+}
+
+async fn run(
+    commands: Arc<Commands>,
+    arguments: Arguments,
+    context: ToolContext,
+) -> Result<ToolOutput> {
+    let Arguments { command, cwd, timeout_ms, background, tty } = arguments;
+    // Models write 0 for "the default".
+    let timeout_ms = timeout_ms.filter(|timeout| *timeout > 0);
+    let command = commands.command(command, cwd).await?;
+    if background || tty {
+        let command =
+            timeout_ms.map(Duration::from_millis).into_iter().fold(command, Command::timeout);
+        let wait = if background { FIRST_LOOK } else { FIRST_LOOK_AT_A_TERMINAL };
+        let (process, news) =
+            commands.start(command, tty, wait, COMMAND_OUTPUT_BYTES, &context.mask).await?;
+        return Ok(process::report(&process, &news, news.output.text(&context.mask)));
+    }
+    let timeout =
+        commands.duration("timeout_ms", timeout_ms)?.unwrap_or(commands.default_timeout());
+    let command = command.timeout(timeout).output_limit(OutputLimit::both(COMMAND_OUTPUT_BYTES));
+    let output = context.session.exec(command).await?;
+    let mut result = finished(&output, timeout, &context.mask);
+    if output.status == ExitStatus::TimedOut {
+        add_line(&mut result.text, "Hint: raise `timeout_ms`, or set `background`");
+    }
+    Ok(result)
+}

@@ -1,0 +1,181 @@
+//! What the tools that run commands share: the shell, and how far each process has been read.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sandbox_core::backend::Pending;
+use sandbox_core::manifest::Network;
+use sandbox_core::prelude::*;
+use sandbox_core::{Feature, ManagedProcess, PollOptions, ProcessId, Result, Stdin, TerminalSize};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::transcript::Ends;
+use crate::limits::WAIT;
+use crate::mask::Mask;
+use crate::tool::invalid;
+
+pub(super) const TERMINAL: TerminalSize = TerminalSize::new(40, 120);
+const PAGE_BYTES: usize = 1 << 20;
+
+pub(crate) struct Commands {
+    pub(super) session: Arc<dyn SandboxSession>,
+    shell: OnceCell<Vec<String>>,
+    cursors: Mutex<HashMap<ProcessId, u64>>,
+}
+
+/// What a process printed since the model last looked.
+pub(super) struct News {
+    pub(super) output: Ends,
+    pub(super) status: Option<ExitStatus>,
+}
+
+impl Commands {
+    pub(crate) fn new(session: Arc<dyn SandboxSession>) -> Self {
+        let shell = OnceCell::new_with(session.info().settings.explicit_shell().map(<[_]>::to_vec));
+        Self { session, shell, cursors: Mutex::default() }
+    }
+
+    /// The manifest's shell if it has one, or else bash if the image has that.
+    pub(crate) async fn shell(&self) -> Result<Vec<String>> {
+        let probe = || async {
+            let probe = Command::argv(["bash", "-c", ":"]).cwd("/").timeout(WAIT);
+            let missing =
+                matches!(self.session.exec(probe).await?.status, ExitStatus::Code(125..=127));
+            let bash = vec!["bash".to_owned(), "-c".to_owned()];
+            Ok(if missing { self.session.info().settings.shell() } else { bash })
+        };
+        self.shell.get_or_try_init(probe).await.cloned()
+    }
+
+    pub(super) async fn command(&self, line: String, cwd: Option<String>) -> Result<Command> {
+        Ok(Self::in_shell(self.shell().await?, line, cwd))
+    }
+
+    pub(super) fn in_shell(shell: Vec<String>, line: String, cwd: Option<String>) -> Command {
+        let command = Command::argv(shell.into_iter().chain([line]));
+        cwd.into_iter().filter(|cwd| !cwd.is_empty()).fold(command, Command::cwd)
+    }
+
+    pub(super) fn default_timeout(&self) -> Duration {
+        self.session.info().settings.command_timeout()
+    }
+
+    pub(super) fn longest_wait(&self) -> Duration {
+        WAIT.max(self.default_timeout())
+    }
+
+    /// A time that a model asked for by the argument `name`.
+    pub(super) fn duration(
+        &self,
+        name: &str,
+        milliseconds: Option<u64>,
+    ) -> Result<Option<Duration>> {
+        let longest = self.longest_wait();
+        match milliseconds.map(Duration::from_millis) {
+            Some(asked) if asked > longest => {
+                Err(invalid(format!("`{name}` may be at most {}", longest.as_millis())).with_hint(
+                    "leave a longer job running in the background, and look at it later",
+                ))
+            }
+            asked => Ok(asked),
+        }
+    }
+
+    /// The facts that a model would otherwise find out by failing.
+    pub(super) fn surroundings(&self) -> String {
+        let info = self.session.info();
+        let (settings, capabilities) = (&info.settings, &info.capabilities);
+        let shell = match self.shell.get() {
+            Some(shell) => format!("`{}`", shell.join(" ")),
+            None => "bash, or sh if the image has no bash".to_owned(),
+        };
+        let network = match settings.network() {
+            Network::None if capabilities.accepts(Feature::NoNetwork) => {
+                "There is no network, so nothing can be downloaded.".to_owned()
+            }
+            Network::Named(name) => format!("It is on the network `{name}`."),
+            Network::Bridge => "It has network access.".to_owned(),
+            _ => "Its network is not restricted by the sandbox.".to_owned(),
+        };
+        let limits = settings.limits();
+        let limits = [
+            (
+                Feature::MemoryLimit,
+                Some(format!("{} MiB of memory", limits.memory_or_default() >> 20)),
+            ),
+            (Feature::CpuLimit, limits.cpus.map(|cpus| format!("{cpus} CPUs"))),
+            (Feature::PidsLimit, Some(format!("{} processes", limits.pids_or_default()))),
+        ];
+        let limits = limits.into_iter().filter(|(feature, _)| capabilities.enforces(*feature));
+        let limits: Vec<_> = limits.filter_map(|(_, words)| words).collect();
+        let limits = if limits.is_empty() {
+            String::new()
+        } else {
+            format!(" Limits: {}.", limits.join(", "))
+        };
+        format!("The shell is {shell}. The workspace is {}. {network}{limits}", settings.workdir())
+    }
+
+    /// Starts a process and watches it for a while. A call that is cancelled meanwhile ends it, as
+    /// the model would never learn its id.
+    pub(super) async fn start(
+        &self,
+        command: Command,
+        tty: bool,
+        wait: Duration,
+        limit: usize,
+        mask: &Mask,
+    ) -> Result<(ManagedProcess, News)> {
+        let command =
+            if tty { command.terminal(TERMINAL).stdin_from(Stdin::Piped) } else { command };
+        let process = self.session.start_process(command).await?;
+        let process = Pending::new(process, |process: ManagedProcess| async move {
+            process.release().await.map(drop)
+        });
+        let news = self.news(&process, wait, limit, mask).await?;
+        Ok((process.keep(), news))
+    }
+
+    /// Collects output for `wait`, or until the process ends.
+    pub(super) async fn news(
+        &self,
+        process: &ManagedProcess,
+        wait: Duration,
+        limit: usize,
+        mask: &Mask,
+    ) -> Result<News> {
+        let mut cursor = self.cursors().get(process.id()).copied().unwrap_or(0);
+        let (deadline, mut output, mut held) = (Instant::now() + wait, Ends::default(), Vec::new());
+        let status = loop {
+            let wait = deadline.saturating_duration_since(Instant::now());
+            let page = process
+                .poll(PollOptions::default().cursor(cursor).limit(PAGE_BYTES).wait(wait))
+                .await?;
+            cursor = page.page.cursor;
+            let missed = match page.page.dropped {
+                0 => 0,
+                dropped => dropped.saturating_add(std::mem::take(&mut held).len() as u64),
+            };
+            held.extend(page.bytes());
+            // Half a secret waits for its other half, or neither would be masked.
+            let ready = held.len() - if page.is_last() { 0 } else { mask.unfinished(&held) };
+            output.push(missed, held.drain(..ready).as_slice(), limit);
+            if page.is_last() || wait.is_zero() {
+                break page.status;
+            }
+        };
+        self.cursors().insert(process.id().clone(), cursor.saturating_sub(held.len() as u64));
+        Ok(News { output, status })
+    }
+
+    /// Forgets how far a process was read, once nobody can ask for it again.
+    pub(super) fn forget(&self, id: &ProcessId) {
+        self.cursors().remove(id);
+    }
+
+    fn cursors(&self) -> MutexGuard<'_, HashMap<ProcessId, u64>> {
+        self.cursors.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

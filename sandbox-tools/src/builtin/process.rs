@@ -1,0 +1,125 @@
+//! `Process`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_core::prelude::*;
+use sandbox_core::{ManagedProcess, ProcessInfo, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::commands::{Commands, News};
+use super::transcript::{add_line, facts};
+use crate::limits::COMMAND_OUTPUT_BYTES;
+use crate::tool::invalid;
+use crate::{Effect, Tool, ToolContext, ToolOutput, tool_fn};
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// The process. Every action but `list` needs it.
+    id: Option<String>,
+    /// By default `write` if there is `input`, and otherwise `read`.
+    action: Option<Action>,
+    /// For `write`: the exact characters. End a line with "\n". On a terminal, "\u0003" is Ctrl-C
+    /// and "\u0004" is Ctrl-D.
+    input: Option<String>,
+    /// How many milliseconds to wait first, unless the process ends sooner. By default 1000.
+    wait_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Read,
+    Screen,
+    Write,
+    Kill,
+    List,
+}
+
+pub(super) fn tool(commands: &Arc<Commands>) -> Arc<dyn Tool> {
+    let description = "Works with a command that was left running. `read` gives its new output. \
+        `screen` gives what its terminal shows now. `write` sends `input` and then reads. `kill` ends \
+        it and all that it started. `list` shows every process.";
+    let commands = commands.clone();
+    tool_fn("Process", description, Effect::Execute, move |it, context| {
+        run(commands.clone(), it, context)
+    })
+}
+
+async fn run(
+    commands: Arc<Commands>,
+    arguments: Arguments,
+    context: ToolContext,
+) -> Result<ToolOutput> {
+    let Arguments { id, action, input, wait_ms } = arguments;
+    let input = input.filter(|input| !input.is_empty());
+    let action = action.unwrap_or(if input.is_some() { Action::Write } else { Action::Read });
+    if input.is_some() != (action == Action::Write) {
+        return Err(invalid("`write` needs `input`, and no other action takes it"));
+    }
+    if action == Action::List {
+        return Ok(list(&context.session.processes().await?, &context));
+    }
+    let mut wait = commands.duration("wait_ms", wait_ms)?.unwrap_or(Duration::from_secs(1));
+    let find = async {
+        let id = id.ok_or_else(|| invalid("`id` is missing"))?;
+        context.session.process(&id.parse()?).await
+    };
+    let process = find.await.map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput | ErrorKind::ProcessNotFound => {
+            error.with_hint("the action `list` shows the ids")
+        }
+        _ => error,
+    })?;
+    if let Some(input) = input {
+        process.write(input).await?;
+    }
+    if action == Action::Kill {
+        process.kill().await?;
+        wait = Duration::ZERO;
+    }
+    let news = commands.news(&process, wait, COMMAND_OUTPUT_BYTES, &context.mask).await?;
+    let text = match action {
+        Action::Screen => process.screen().await?.to_string(),
+        _ => news.output.text(&context.mask),
+    };
+    let mut output = report(&process, &news, text);
+    if action == Action::Kill {
+        process.release().await?;
+        commands.forget(process.id());
+        output.is_error = false;
+    }
+    Ok(output)
+}
+
+/// `text`, and then how the process stands.
+pub(super) fn report(process: &ManagedProcess, news: &News, mut text: String) -> ToolOutput {
+    let id = process.id();
+    add_line(&mut text, &format!("[Process {id} {}]", state(news.status)));
+    let mut data = facts(news.status, news.output.dropped());
+    data["id"] = id.as_str().into();
+    let is_error = news.status.is_some_and(|status| !status.success());
+    ToolOutput { is_error, ..ToolOutput::new(text).with_data(data) }
+}
+
+fn state(status: Option<ExitStatus>) -> String {
+    status.map_or("is running".to_owned(), |status| status.to_string())
+}
+
+fn list(processes: &[ProcessInfo], context: &ToolContext) -> ToolOutput {
+    let lines = processes.iter().map(|ProcessInfo { id, argv, status, .. }| {
+        let line = match &argv[..] {
+            [_, flag, line] if flag.starts_with('-') && flag.ends_with('c') => line.clone(),
+            argv => argv.join(" "),
+        };
+        let line =
+            context.mask.shorten(&context.mask.text(&line).replace(char::is_control, " "), 120);
+        format!("{id} {}: {line}\n", state(*status))
+    });
+    let text =
+        if processes.is_empty() { "There are no processes.".to_owned() } else { lines.collect() };
+    let data = processes.iter().map(|it| json!({ "id": it.id, "status": it.status }));
+    ToolOutput::new(text).with_data(json!({ "processes": data.collect::<Vec<_>>() }))
+}

@@ -1,0 +1,77 @@
+//! A tool as each provider wants it described.
+
+use serde_json::{Value, json};
+
+use crate::{Effect, schema};
+
+/// What a model is told about one tool.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Definition {
+    /// The name to call it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub schema: Value,
+    /// The most that it can do.
+    pub effect: Effect,
+}
+
+/// The shape of an entry in a request's list of tools.
+///
+/// In the strict shapes, a tool whose schema cannot be made strict has `"strict": false`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// OpenAI's Chat Completions API, and the servers that imitate it.
+    OpenAiChat,
+    /// The same in strict mode.
+    OpenAiChatStrict,
+    /// OpenAI's Responses API.
+    OpenAiResponses,
+    /// The same in strict mode.
+    OpenAiResponsesStrict,
+    /// Anthropic's Messages API.
+    Anthropic,
+    /// MCP's `tools/list`.
+    Mcp,
+}
+
+impl Definition {
+    /// This definition in a provider's shape.
+    pub fn export(&self, format: Format) -> Value {
+        let Self { name, description, schema, effect } = self;
+        let wants_strict =
+            matches!(format, Format::OpenAiChatStrict | Format::OpenAiResponsesStrict);
+        let strict = wants_strict.then(|| schema::strict(schema)).flatten();
+        let mut function = json!({
+            "name": name,
+            "description": description,
+            "parameters": strict.as_ref().unwrap_or(schema),
+            "strict": strict.is_some(),
+        });
+        match format {
+            Format::OpenAiChat | Format::OpenAiChatStrict => {
+                json!({ "type": "function", "function": function })
+            }
+            Format::OpenAiResponses | Format::OpenAiResponsesStrict => {
+                function["type"] = "function".into();
+                function
+            }
+            Format::Anthropic => {
+                json!({ "name": name, "description": description, "input_schema": schema })
+            }
+            Format::Mcp => json!({
+                "name": name,
+                "description": description,
+                "inputSchema": schema,
+                "annotations": {
+                    "readOnlyHint": *effect == Effect::Read,
+                    "destructiveHint": *effect != Effect::Read,
+                    "openWorldHint": *effect == Effect::Execute,
+                },
+            }),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Any sandbox as tools that a model can use well, for any agent framework.
+//!
+//! ```no_run
+//! use sandbox_core::prelude::*;
+//! use sandbox_tools::{Format, Toolset};
+//! use serde_json::json;
+//!
+//! # async fn demo(client: &dyn SandboxClient) -> Result<(), SandboxError> {
+//! let sandbox = client.sandbox(&Manifest::default());
+//! let tools = Toolset::standard(&sandbox)?;
+//! let for_the_model = tools.export(Format::Anthropic);
+//!
+//! let output = tools.call("Bash", json!({ "command": "echo hi" })).await?;
+//! assert_eq!(output.text, "hi\n");
+//! # Ok(()) }
+//! ```
+//!
+//! A model's mistake is an `Ok` [`ToolOutput`] that says how to fix the call. `Err` is for the
+//! framework: the sandbox is lost or cannot be reached.
+
+mod approval;
+mod arguments;
+mod audit;
+mod builder;
+mod builtin;
+mod definition;
+mod mask;
+#[cfg(feature = "mcp")]
+pub mod mcp;
+mod output;
+mod policy;
+mod schema;
+mod skills;
+mod tool;
+mod toolset;
+
+pub use approval::{Approval, ApprovalRequest};
+pub use audit::{AuditSink, JsonLines};
+pub use builder::{Scope, Style, ToolsetBuilder};
+pub use definition::{Definition, Format};
+pub use output::{Image, ToolOutput};
+pub use policy::{Call, Decision, ToolPolicy};
+pub use schema::schema_for;
+pub use schemars;
+pub use skills::{Skill, Skills};
+pub use tool::{Effect, Tool, ToolContext, tool_fn};
+pub use toolset::Toolset;
+
+/// The limits of the built-in tools. A result that reaches one says so.
+pub mod limits {
+    use std::time::Duration;
+
+    /// The most bytes shown of each of a command's streams: half from each end.
+    pub const COMMAND_OUTPUT_BYTES: usize = 24_000;
+    /// The most bytes of files, names, matches or differences in one result.
+    pub const PAGE_BYTES: usize = 50_000;
+    /// The most lines that one read shows.
+    pub const PAGE_LINES: usize = 2_000;
+    /// The most characters that a read shows of each of several lines.
+    pub const LINE_CHARACTERS: usize = 2_000;
+    /// The most names in a listing or glob.
+    pub const ENTRIES: usize = 1_000;
+    /// The most matches in a search.
+    pub const MATCHES: usize = 200;
+    /// The largest image, which is 5 MiB in base64.
+    pub const IMAGE_BYTES: usize = (5 << 20) / 4 * 3;
+    /// The largest file that can be edited.
+    pub const EDIT_BYTES: u64 = 16 << 20;
+    /// The longest that a model can have one call wait, unless `command_timeout` is longer.
+    pub const WAIT: Duration = Duration::from_secs(600);
+}
