@@ -145,7 +145,7 @@ fn reindent(matched: &[u8], old: &str, new: &str) -> Vec<u8> {
         },
     );
     let shift = written()
-        .last()
+        .next_back()
         .map_or(0, |(theirs, real)| indent(real).len() as isize - indent(theirs).len() as isize);
 
     let lines: Vec<_> = new.split_inclusive('\n').collect();

@@ -1,0 +1,111 @@
+//! Arguments, errors and secrets.
+
+use sandbox_core::prelude::*;
+use sandbox_tools::Toolset;
+use serde_json::json;
+
+use crate::{SECRET, client, sandbox};
+
+#[tokio::test]
+async fn arguments_are_taken_in_the_forms_that_models_write() {
+    let tools = Toolset::standard(&sandbox(&client())).unwrap();
+    for arguments in [
+        json!({ "path": "a", "limit": "20", "offset": null }),
+        json!({ "file_path": "a", "limit": 20.0 }),
+        json!({ "filePath": "a", "pages": null }),
+        json!(r#"{"path": "a"}"#),
+    ] {
+        assert_eq!(tools.call("Read", arguments).await.unwrap().text, "     1\tone\n");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_call_is_a_result_that_says_how_to_fix_it() {
+    let tools = Toolset::standard(&sandbox(&client())).unwrap();
+    let mut transcript = String::new();
+    for (name, arguments) in [
+        ("read", json!({ "path": "a" })),
+        ("Read", json!({})),
+        ("Read", json!({ "path": "a", "limt": 1 })),
+        ("Read", json!({ "path": "a", "limit": "many" })),
+        ("Read", json!({ "path": "a", "limit": -1 })),
+        ("Read", json!({ "path": "a", "file_path": "b" })),
+        ("Read", json!({ "path": null })),
+        ("Read", json!("{\"path\": ")),
+        ("Read", json!(["a"])),
+        ("Read", json!({ "path": "a\0" })),
+        ("Bash", json!({ "command": ":", "timeout_ms": u64::MAX })),
+        ("Bash", json!({ "command": "a\0" })),
+        ("Process", json!({ "action": "stop" })),
+        ("Process", json!({ "action": "write", "id": "x" })),
+        ("Edit", json!({ "path": "a", "old_string": "", "new_string": "x" })),
+        ("Edit", json!({ "path": "a", "old_string": "     1\tone", "new_string": "x" })),
+        ("Write", json!({ "path": "a/b", "content": "" })),
+        ("Grep", json!({ "pattern": "a", "context": 5_000 })),
+        ("Glob", json!({ "pattern": "{" })),
+        ("ApplyPatch", json!({ "patch": "hello" })),
+    ] {
+        let output = tools.call(name, arguments.clone()).await.unwrap();
+        assert!(output.is_error);
+        let mut arguments = arguments;
+        arguments.sort_all_objects();
+        transcript += &format!("> {name} {arguments}\n{}\n\n", output.text);
+    }
+    insta::assert_snapshot!("mistakes", transcript);
+}
+
+#[tokio::test]
+async fn a_sandbox_that_is_lost_or_cannot_start_is_an_error_for_the_framework() {
+    let client = client();
+    let sandbox = sandbox(&client);
+    let tools = Toolset::standard(&sandbox).unwrap();
+    client.stop(&sandbox.handle().await.unwrap()).await.unwrap();
+    for (name, arguments) in [
+        ("Bash", json!({ "command": ":" })),
+        ("Process", json!({ "action": "list" })),
+        ("Read", json!({ "path": "a" })),
+        ("Write", json!({ "path": "a", "content": "" })),
+        ("Edit", json!({ "path": "a", "old_string": "a", "new_string": "b" })),
+        ("ApplyPatch", json!({ "patch": "--- a\n+++ a\n@@\n-a\n+b" })),
+        ("List", json!({})),
+        ("Glob", json!({ "pattern": "*" })),
+        ("Grep", json!({ "pattern": "a" })),
+    ] {
+        assert_eq!(
+            tools.call(name, arguments).await.unwrap_err().kind(),
+            ErrorKind::SandboxNotFound,
+            "{name}"
+        );
+    }
+    // These kinds would be the model's business if they came from its own call.
+    for (manifest, kind) in [
+        (Manifest::builder().secret("ABSENT"), ErrorKind::NotFound),
+        (Manifest::builder().setup("exit 1"), ErrorKind::CommandFailed),
+    ] {
+        let tools = Toolset::standard(&client.sandbox(&manifest.build().unwrap())).unwrap();
+        assert_eq!(tools.call("List", json!({})).await.unwrap_err().kind(), kind);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_are_masked_even_where_output_is_cut() {
+    let sandbox = sandbox(&client());
+    let tools = Toolset::standard(&sandbox).unwrap();
+    let call = async |name, arguments| tools.call(name, arguments).await.unwrap();
+    assert_eq!(call("Bash", json!({ "command": "echo $TOKEN" })).await.text, "[secret TOKEN]\n");
+    for (name, arguments, cut) in [
+        ("Bash", json!({ "command": "cat f" }), 12_000),
+        ("Read", json!({ "path": "f" }), 2_000),
+        ("Grep", json!({ "pattern": "x" }), 400),
+    ] {
+        let padding = "x".repeat(cut - 8);
+        sandbox.write_file("f", format!("{padding}{SECRET}..{SECRET}{padding}")).await.unwrap();
+        let text = call(name, arguments).await.text;
+        assert!(text.contains("xx") && !text.contains("cana") && !text.contains("7777"), "{name}");
+    }
+    let halves = "printf canary-; read line; echo 7777";
+    let started = call("Bash", json!({ "command": halves, "background": true })).await;
+    assert!(!started.text.contains("cana"));
+    let rest = call("Process", json!({ "id": started.data["id"], "input": "\n" })).await;
+    assert!(rest.text.starts_with("[secret TOKEN]\n"), "{}", rest.text);
+}
