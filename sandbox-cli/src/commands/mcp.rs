@@ -1,12 +1,20 @@
 //! `mcp`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
 
-use sandbox_core::{ErrorKind, SandboxError};
+use sandbox_checkpoint::{Checkpointer, Project, Store};
+use sandbox_core::prelude::*;
+use sandbox_core::{Digest, ProvisionOptions, Result};
+use sandbox_tools::mcp::Server;
 
+use super::tool::ToolArgs;
 use crate::arguments::ManifestArgs;
 use crate::context::Context;
 use crate::failure::Outcome;
+use crate::print;
+use crate::progress::Meter;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,15 +23,118 @@ pub(crate) struct Args {
     /// Serve this sandbox, and leave it running, rather than make one
     #[arg(long, value_name = "HANDLE", conflicts_with_all = ["file", "image", "project"])]
     attach: Option<String>,
-    /// Copy this folder in, without what git ignores, and remember it for `pull`
+    /// Serve this folder's sandbox, and leave it running. The first launch copies the folder in,
+    /// without what git ignores; `pull` brings changes back
     #[arg(long, value_name = "DIR")]
     project: Option<PathBuf>,
-    /// The set of tools to serve
-    #[arg(long)]
-    toolset: Option<String>,
+    #[command(flatten)]
+    tools: ToolArgs,
 }
 
 pub(super) async fn run(args: Args, context: &Context) -> Outcome {
-    let (_manifest, _client) = (args.manifest.load()?, context.client().await?);
-    Err(SandboxError::new(ErrorKind::Unsupported, "this build has no tools").into())
+    let Args { manifest, attach, project, tools } = args;
+    let (manifest, meter) = (manifest.load()?, Meter::default());
+    let options = ProvisionOptions::default().progress(meter.progress());
+    let store = if tools.checkpoints { Some(context.store().await?) } else { None };
+    if let Some(name) = attach {
+        let session = context.attach(&name).await?;
+        let same = session.clone();
+        serve(tools, store, session, move || std::future::ready(Ok(same.clone()))).await?;
+    } else if let Some(folder) = project {
+        let (client, baselines) = (context.client().await?, context.store().await?);
+        let project = Arc::new(ProjectSandbox::new(client, baselines, manifest, &folder, options)?);
+        // This one is never started: it only describes the tools meanwhile.
+        let likeness = Arc::new(project.client.sandbox(&project.manifest));
+        serve(tools, store, likeness, move || project.clone().open()).await?;
+    } else {
+        let sandbox = Arc::new(Sandbox::new(context.client().await?, manifest, options));
+        let session: Arc<dyn SandboxSession> = sandbox.clone();
+        let served =
+            serve(tools, store, session.clone(), move || std::future::ready(Ok(session.clone())))
+                .await;
+        sandbox.close().await?;
+        served?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve<F>(
+    tools: ToolArgs,
+    store: Option<Store>,
+    likeness: Arc<dyn SandboxSession>,
+    open: impl Fn() -> F + Send + Sync + 'static,
+) -> Result<()>
+where
+    F: Future<Output = Result<Arc<dyn SandboxSession>>> + Send + 'static,
+{
+    let checkpointer = move |session: &Arc<dyn SandboxSession>| {
+        store.as_ref().map(|store| Checkpointer::persistent(store, session.clone()))
+    };
+    let meanwhile = tools.builder(&*likeness, checkpointer(&likeness))?.build()?.definitions();
+    let server = Server::deferred((!tools.skills).then_some(meanwhile), move || {
+        let (session, tools, checkpointer) = (open(), tools.clone(), checkpointer.clone());
+        async move {
+            let opened = async {
+                let session = session.await?;
+                print::note(format_args!("serving {}", session.identity().await?.handle));
+                tools.build(session.clone(), checkpointer(&session)).await
+            };
+            opened.await.inspect_err(|error| print::note(format_args!("error: {error:#}")))
+        }
+    });
+    server.serve(tokio::io::stdin(), tokio::io::stdout()).await
+}
+
+/// The one sandbox of a local folder, whose name follows from the folder's real path.
+struct ProjectSandbox {
+    client: Arc<dyn SandboxClient>,
+    store: Store,
+    manifest: Manifest,
+    folder: PathBuf,
+    name: String,
+    options: ProvisionOptions,
+}
+
+impl ProjectSandbox {
+    fn new(
+        client: Arc<dyn SandboxClient>,
+        store: Store,
+        manifest: Manifest,
+        folder: &Path,
+        options: ProvisionOptions,
+    ) -> Result<Self> {
+        let real = folder.join(".").canonicalize();
+        let folder =
+            real.map_err(|error| SandboxError::from(error).with_subject(folder.display()))?;
+        let name = format!("mcp-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()));
+        Ok(Self { client, store, manifest, folder, options: options.name(&name), name })
+    }
+
+    async fn open(self: Arc<Self>) -> Result<Arc<dyn SandboxSession>> {
+        let Self { client, store, manifest, folder, name, options } = &*self;
+        let handle = match client.find_sandbox(name).await {
+            Err(error) if error.kind() == ErrorKind::SandboxNotFound => {
+                match Project::provision(store, &**client, manifest, folder, options.clone()).await
+                {
+                    // Another launch was quicker.
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                        client.find_sandbox(name).await.map_err(|_| error)?
+                    }
+                    made => made?,
+                }
+            }
+            found => found?,
+        };
+        let session = client.start(&handle).await?;
+        print::note(format_args!(
+            "`sandbox pull {name}` brings changes back to {}",
+            folder.display()
+        ));
+        if session.info().settings != manifest.settings() {
+            print::note(format_args!(
+                "it keeps the settings of its first launch; to change them, pull and `sandbox stop {name}`"
+            ));
+        }
+        Ok(session)
+    }
 }

@@ -1,10 +1,20 @@
-//! `tool`.
+//! `tool`, and the flags that choose tools, which `mcp` shares.
 
-use sandbox_core::{ErrorKind, SandboxError};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sandbox_checkpoint::Checkpointer;
+use sandbox_core::limits::BATCH_BYTES;
+use sandbox_core::{ErrorKind, Result, SandboxError, SandboxSession};
+use sandbox_tools::{JsonLines, Scope, Skills, Style, Toolset, ToolsetBuilder};
+use tokio::io::AsyncReadExt;
 
 use super::Target;
 use crate::context::Context;
 use crate::failure::Outcome;
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -12,15 +22,82 @@ pub(crate) struct Args {
     target: Target,
     /// The tool
     name: String,
-    /// Its arguments, as a JSON object
-    #[arg(value_name = "JSON")]
+    /// Its arguments, as a JSON object; - reads them from stdin
+    #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
-    /// The set of tools to choose from
+    #[command(flatten)]
+    tools: ToolArgs,
+}
+
+#[derive(clap::Args, Clone)]
+pub(super) struct ToolArgs {
+    /// Which names and arguments the tools have
+    #[arg(long, default_value = "standard", value_parser = PossibleValuesParser::new(["standard", "openai", "anthropic"]).try_map(|it| it.parse::<Style>()))]
+    toolset: Style,
+    /// Which of them to offer
+    #[arg(long, default_value = "all", value_parser = PossibleValuesParser::new(["all", "shell", "files", "read-only"]).try_map(|it| it.parse::<Scope>()))]
+    scope: Scope,
+    /// Add Checkpoint, Rewind and Diff
     #[arg(long)]
-    toolset: Option<String>,
+    pub(super) checkpoints: bool,
+    /// Add Skill, for the skills/NAME/SKILL.md files in the workspace
+    #[arg(long)]
+    pub(super) skills: bool,
+    /// Append each call, decision and outcome to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    audit: Option<PathBuf>,
+}
+
+impl ToolArgs {
+    /// All but the skills, which it would start the sandbox to find.
+    pub(super) fn builder(
+        &self,
+        session: &dyn SandboxSession,
+        checkpointer: Option<Checkpointer>,
+    ) -> Result<ToolsetBuilder> {
+        let builder = Toolset::builder(session).style(self.toolset).scope(self.scope);
+        let builder = checkpointer.into_iter().fold(builder, ToolsetBuilder::checkpoints);
+        let audit = self.audit.as_ref().map(JsonLines::append).transpose()?;
+        Ok(audit.into_iter().fold(builder, ToolsetBuilder::audit))
+    }
+
+    pub(super) async fn build(
+        &self,
+        session: Arc<dyn SandboxSession>,
+        checkpointer: Option<Checkpointer>,
+    ) -> Result<Toolset> {
+        let skills =
+            if self.skills { Skills::discover(&*session).await? } else { Skills::default() };
+        self.builder(&*session, checkpointer)?.skills(skills).build()
+    }
 }
 
 pub(super) async fn run(args: Args, context: &Context) -> Outcome {
-    let _session = context.attach(&args.target.handle).await?;
-    Err(SandboxError::new(ErrorKind::Unsupported, "this build has no tools").into())
+    let Args { target, name, mut arguments, mut tools } = args;
+    if arguments == "-" {
+        arguments.clear();
+        tokio::io::stdin().take(BATCH_BYTES as u64 + 1).read_to_string(&mut arguments).await?;
+        if arguments.len() > BATCH_BYTES {
+            let message = format!("a tool's arguments have at most {BATCH_BYTES} bytes");
+            return Err(SandboxError::new(ErrorKind::LimitExceeded, message).into());
+        }
+    }
+    // To name an optional tool is to ask for it.
+    tools.checkpoints |= matches!(name.as_str(), "Checkpoint" | "Rewind" | "Diff");
+    tools.skills |= name == "Skill";
+    let session = context.attach(&target.handle).await?;
+    let store = if tools.checkpoints { Some(context.store().await?) } else { None };
+    let checkpointer = store.map(|store| Checkpointer::persistent(&store, session.clone()));
+    let toolset = tools.build(session, checkpointer).await?;
+    let output = toolset.call(&name, arguments).await?;
+    toolset.close().await?;
+    if context.json {
+        print::json(&output)?;
+    } else {
+        print::text(&format!("{}\n", output.text.strip_suffix('\n').unwrap_or(&output.text)))?;
+        if !output.images.is_empty() {
+            print::note("--json gives the image too");
+        }
+    }
+    Ok(ExitCode::from(u8::from(output.is_error)))
 }

@@ -7,6 +7,7 @@ mod files;
 mod lifecycle;
 mod offline;
 mod terminal;
+mod tools;
 mod user;
 
 fn main() {
@@ -17,6 +18,7 @@ fn main() {
         lifecycle::trials,
         offline::trials,
         terminal::trials,
+        tools::trials,
     ];
     let trials = groups.into_iter().flat_map(|group| group()).collect();
     let mut arguments = libtest_mimic::Arguments::from_args();
