@@ -29,23 +29,31 @@ const ONE_SHOT_CASES: &[&str] = &[
     "stopping_is_repeatable_and_fails_every_session",
 ];
 
+/// What depends on the utilities' flags and messages, and so is run on coreutils and dash too.
+const DEBIAN_CASES: &[&str] =
+    &["::files::", "::ending::", "_untouched", "_127_or_126", "_in_ranges"];
+
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = suite("docker::adapter", Mode::Interactive).trials();
-    let one_shot = suite("docker::adapter_one_shot", Mode::OneShot).trials().into_iter();
-    trials.extend(one_shot.filter(|t| ONE_SHOT_CASES.iter().any(|case| t.name().ends_with(case))));
+    let only = |suite: Conformance, cases: &'static [&str]| {
+        suite.trials().into_iter().filter(|t| cases.iter().any(|case| t.name().contains(case)))
+    };
+    let mut trials = suite("docker::adapter", Mode::Interactive, Image::Busybox).trials();
+    let debian = suite("docker::adapter_debian", Mode::Interactive, Image::Debian);
+    trials.extend(only(debian, DEBIAN_CASES));
+    let one_shot = suite("docker::adapter_one_shot", Mode::OneShot, Image::Busybox);
+    trials.extend(only(one_shot, ONE_SHOT_CASES));
     let native = "docker::adapter::a_native_step_replaces_its_command_and_stays_confined";
     trials.push(docker_trial(native, Image::Busybox, native_reads));
     trials
 }
 
-fn suite(name: &str, mode: Mode) -> Conformance {
+fn suite(name: &str, mode: Mode, image: Image) -> Conformance {
     let engine = move || {
         let registry = Registry::default();
         move |namespace, policy| ready(Ok(Client::new(mode, registry.clone(), namespace, policy)))
     };
-    let base = || {
-        Manifest::builder().image(docker_image(Image::Busybox)?).build().map_err(|e| e.to_string())
-    };
+    let base =
+        move || Manifest::builder().image(docker_image(image)?).build().map_err(|e| e.to_string());
     Conformance::per_case(name, engine).manifest_with(base).skip_slow()
 }
 

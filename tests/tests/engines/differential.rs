@@ -6,32 +6,73 @@
 use libtest_mimic::Trial;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sandbox_core::Manifest;
+use sandbox_core::{Change, Manifest};
 use sandbox_local_fake::FakeClient;
 use sandbox_testkit::{Divergence, Operation, check_agreement, check_model, shrink, strategy};
 use sandbox_tests::{DockerEnv, Image, TestResult, docker_trial};
 
 const SEQUENCE: usize = 200;
 
-/// What longer runs have found, as the shell lines that show it.
-const FINDINGS: &[(&str, &[&str])] = &[];
+/// What longer runs have found.
+fn findings() -> Vec<(&'static str, Vec<Operation>)> {
+    let lines = |lines: &[&str]| lines.iter().map(|l| Operation::Exec(l.to_string())).collect();
+    let after = |line: &str, operation| vec![Operation::Exec(line.into()), operation];
+    let unsearchable = "mkdir d; touch d/f; ln -s f d/l; chmod 644 d";
+    let sealed = "mkdir d e; chmod 555 d";
+    let rename = Change::Rename { from: "d".into(), to: "e/d".into() };
+    vec![
+        (
+            "a_folder_without_x_still_lists_its_names",
+            lines(&[unsearchable, "echo */*", "find d | sort", "find . -type l", "ls -F d"]),
+        ),
+        ("a_glob_sees_into_a_folder_without_x", after(unsearchable, Operation::Glob("**".into()))),
+        (
+            "a_read_only_folder_cannot_change_parents",
+            after(sealed, Operation::Apply(rename.into())),
+        ),
+        ("mv_cannot_give_a_read_only_folder_a_new_parent", lines(&[sealed, "mv d e/", "mv d g"])),
+        (
+            "sed_does_not_edit_a_file_named_as_a_folder",
+            lines(&["echo two > f; sed -i s/two/2/ f/"]),
+        ),
+        (
+            "ln_does_not_replace_a_link_inside_a_folder",
+            lines(&["mkdir d", "ln -s d d", "ln -s d d"]),
+        ),
+        ("sha256sum_does_not_read_a_file_named_as_a_folder", lines(&["touch f; sha256sum f/"])),
+        ("sort_makes_its_output_before_it_reads", lines(&["mkdir d; sort -o out d"])),
+        (
+            "utilities_fail_on_a_folder_with_their_own_codes",
+            lines(&["mkdir d", "sed -i s/a/b/ d", "sed -n 1p < d", "sort < d", "cmp d d"]),
+        ),
+        ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
+    ]
+}
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = vec![
         docker_trial("differential::the_fake_agrees_with_docker", Image::Debian, generated),
         docker_trial("differential::docker_follows_the_model", Image::Busybox, modelled),
     ];
-    trials.extend(FINDINGS.iter().map(|(name, lines)| {
-        docker_trial(format!("differential::{name}"), Image::Debian, async |env| {
-            let operations: Vec<_> = lines.iter().map(|l| Operation::Exec(l.to_string())).collect();
+    trials.extend(findings().into_iter().map(|(name, operations)| {
+        docker_trial(format!("differential::{name}"), Image::Debian, async move |env| {
             Ok(agree(&env, &env.manifest().build()?, &operations).await?)
         })
     }));
     trials
 }
 
+/// The fake may refuse a line. The comparison then starts again, with that line doing nothing.
 async fn agree(env: &DockerEnv, manifest: &Manifest, ops: &[Operation]) -> Result<(), Divergence> {
-    check_agreement(&env.client, &FakeClient::new(), manifest, ops).await
+    let mut operations = ops.to_vec();
+    loop {
+        match check_agreement(&env.client, &FakeClient::new(), manifest, &operations).await {
+            Err(refused) if refused.found.contains("fake sandbox: not simulated") => {
+                operations[refused.after - 1] = Operation::Exec(":".into());
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 fn generate<S: Strategy>(strategy: S, seed: u64) -> S::Value {
