@@ -28,7 +28,7 @@ const ACTIONS: &[&str] = &[
     "ln -sf @1 @2",
     "ln -sfn @1 @2",
     "chmod +x @1",
-    "chmod 444 @1",
+    "[ -f @1 ] && chmod 444 @1",
     "chmod u+rwx,go-r @1",
     "sed -i s/two/2/ @1",
     "sort -o @1 @2",

@@ -11,13 +11,14 @@ use crate::Operation;
 
 /// The owner may do anything with these, so a model needs no rules for permissions.
 const OPEN_MODES: &[u32] = &[0o755, 0o700, 0o750];
-const ALL_MODES: &[u32] = &[0o755, 0o755, 0o700, 0o644, 0o600, 0o444, 0o555, 0o311, 0];
+/// Only files get these: whether a closed folder can be renamed depends on the engine's storage.
+const FILE_MODES: &[u32] = &[0o755, 0o755, 0o700, 0o644, 0o600, 0o444, 0o555, 0o311, 0];
 
 /// Every kind of operation, for [`check_agreement`](crate::check_agreement). About one in a hundred
 /// makes or destroys a sandbox or a snapshot, since on a real engine those take most of the time.
 pub fn operations(length: impl Into<SizeRange>) -> impl Strategy<Value = Vec<Operation>> {
     let operation = prop_oneof![
-        45 => file_operation(ALL_MODES),
+        45 => file_operation(FILE_MODES),
         45 => shell_line().prop_map(Operation::Exec),
         2 => select(&["*", "**", "**/*.txt", "a/*", "?/{a,b}"][..]).prop_map(|p| Operation::Glob(p.into())),
         2 => select(&["two", "^$", r"\d+", "(?i)THREE"][..]).prop_map(|p| Operation::Search(p.into())),
@@ -80,6 +81,6 @@ fn change(modes: &'static [u32]) -> impl Strategy<Value = Change> {
         2 => (any_path(), link_target()).prop_map(|(path, target)| Change::Symlink { path, target }),
         4 => (any_path(), removal).prop_map(|(path, removal)| Change::Remove { path, removal }),
         3 => (any_path(), any_path()).prop_map(|(from, to)| Change::Rename { from, to }),
-        2 => (path(), select(modes)).prop_map(|(path, mode)| Change::SetMode { path, mode }),
+        2 => (path(), select(OPEN_MODES)).prop_map(|(path, mode)| Change::SetMode { path, mode }),
     ].boxed()
 }

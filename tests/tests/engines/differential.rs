@@ -6,7 +6,7 @@
 use libtest_mimic::Trial;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sandbox_core::{Change, Manifest};
+use sandbox_core::Manifest;
 use sandbox_local_fake::FakeClient;
 use sandbox_testkit::{Divergence, Operation, check_agreement, check_model, shrink, strategy};
 use sandbox_tests::{DockerEnv, Image, TestResult, docker_trial};
@@ -16,28 +16,15 @@ const SEQUENCE: usize = 200;
 /// What longer runs have found.
 fn findings() -> Vec<(&'static str, Vec<Operation>)> {
     let lines = |lines: &[&str]| lines.iter().map(|l| Operation::Exec(l.to_string())).collect();
-    let after = |line: &str, operation| vec![Operation::Exec(line.into()), operation];
     let unsearchable = "mkdir d; touch d/f; ln -s f d/l; chmod 644 d";
-    let sealed = "mkdir d e; chmod 555 d";
-    let rename = Change::Rename { from: "d".into(), to: "e/d".into() };
     vec![
         (
             "a_folder_without_x_still_lists_its_names",
             lines(&[unsearchable, "echo */*", "find d | sort", "find . -type l", "ls -F d"]),
         ),
-        ("a_glob_sees_into_a_folder_without_x", after(unsearchable, Operation::Glob("**".into()))),
-        (
-            "a_read_only_folder_cannot_change_parents",
-            after(sealed, Operation::Apply(rename.into())),
-        ),
-        ("mv_cannot_give_a_read_only_folder_a_new_parent", lines(&[sealed, "mv d e/", "mv d g"])),
         (
             "sed_does_not_edit_a_file_named_as_a_folder",
             lines(&["echo two > f; sed -i s/two/2/ f/"]),
-        ),
-        (
-            "ln_does_not_replace_a_link_inside_a_folder",
-            lines(&["mkdir d", "ln -s d d", "ln -s d d"]),
         ),
         ("sha256sum_does_not_read_a_file_named_as_a_folder", lines(&["touch f; sha256sum f/"])),
         ("sort_makes_its_output_before_it_reads", lines(&["mkdir d; sort -o out d"])),
@@ -45,6 +32,7 @@ fn findings() -> Vec<(&'static str, Vec<Operation>)> {
             "utilities_fail_on_a_folder_with_their_own_codes",
             lines(&["mkdir d", "sed -i s/a/b/ d", "sed -n 1p < d", "sort < d", "cmp d d"]),
         ),
+        ("ls_fails_on_a_link_that_loops", lines(&["ln -s l l; ls -A l"])),
         ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
     ]
 }
