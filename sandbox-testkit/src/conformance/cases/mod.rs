@@ -38,6 +38,7 @@ mod paths;
 mod ports;
 mod processes;
 mod settings;
+mod shell;
 mod snapshots;
 mod streams;
 mod terminals;
@@ -45,7 +46,7 @@ mod terminals;
 groups!(
     lifecycle, expiry, guard, settings, entries, images, isolation, commands, output, ending,
     files, streams, paths, batches, finding, copying, patches, snapshots, forks, grants, processes,
-    terminals, ports
+    terminals, shell, ports
 );
 
 /// What nearly every group uses.
