@@ -3,8 +3,10 @@
 //! Without an engine such a test shows as ignored, with the reason. If `SANDBOX_REQUIRE` names the
 //! backend, it fails instead.
 
+mod cluster;
 mod images;
 mod trial;
 
+pub use cluster::{Cluster, cluster_trial};
 pub use images::{Image, docker, docker_image};
 pub use trial::{DockerEnv, TestResult, docker_trial, fresh_namespace, unavailable};

@@ -1,3 +1,48 @@
-pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+//! The Kubernetes backend on a real cluster, under the shipped role.
+
+mod faults;
+mod pods;
+mod refusals;
+mod scene;
+
+use libtest_mimic::Trial;
+use sandbox_checkpoint::Store;
+use sandbox_core::{ErrorKind, SandboxError};
+use sandbox_testkit::{Conformance, SpecialImage};
+use sandbox_tests::{Cluster, Image, docker_image};
+
+pub(crate) fn trials() -> Vec<Trial> {
+    [conformance().trials(), faults::trials(), pods::trials(), refusals::trials()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn conformance() -> Conformance {
+    let engine = || {
+        let store = Store::memory();
+        move |namespace, policy| {
+            let store = store.clone();
+            async move {
+                let missing = |reason| SandboxError::new(ErrorKind::Unavailable, reason);
+                let builder = Cluster::named().map_err(missing)?.builder(namespace);
+                builder.policy(policy).store(store).connect().await
+            }
+        }
+    };
+    Conformance::per_case("kubernetes::busybox", engine)
+        .manifest_with(|| {
+            Cluster::named()?.manifest(Image::Busybox)?.build().map_err(|error| error.to_string())
+        })
+        .images(|kind| {
+            let image = match kind {
+                SpecialImage::FailingEntrypoint => Image::FailingEntrypoint,
+                SpecialImage::NoShell => Image::NoShell,
+                SpecialImage::User1000 => Image::User1000,
+                SpecialImage::WorkspaceVolume => Image::WorkspaceVolume,
+                other => return Err(format!("there is no recipe for {other:?}")),
+            };
+            Cluster::named()?.load(docker_image(image)?)
+        })
+        .skip_slow()
 }
