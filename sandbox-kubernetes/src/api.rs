@@ -12,7 +12,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::error::{from_kube, unless};
+use crate::error::{from_kube, is_denial, unless};
 
 /// How long one attempt may take, and for how long new ones are begun.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -151,13 +151,32 @@ impl Api {
             escape(since)
         );
         let request = request(Method::GET, &self.path(kind, &query), JSON, None)?;
-        persist(|| self.client.request_stream(request.clone())).await
+        persist(|| self.verified(|| self.client.request_stream(request.clone()))).await
     }
 
     /// Opens a WebSocket, with one attempt: the link has its own way of trying again.
     pub(crate) async fn upgrade(&self, path: &str) -> Result<Connection> {
-        let connecting = self.client.connect(request(Method::GET, path, "*/*", None)?);
+        let request = request(Method::GET, path, "*/*", None)?;
+        let connecting = self.verified(|| self.client.connect(request.clone()));
         timeout(PATIENCE, connecting).await.map_err(|_| silence())?.map_err(from_kube)
+    }
+
+    /// A server that has just started denies everyone until it has read the roles. So a denial
+    /// stands only if a server that is ready repeats it.
+    async fn verified<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> kube::Result<T> {
+        let mut denial = match attempt().await {
+            Err(kube::Error::Api(status)) if is_denial(status.code, &status.message) => status,
+            other => return other,
+        };
+        let probe = Request::get("/readyz").body(Vec::new()).map_err(kube::Error::HttpError)?;
+        if self.client.request_text(probe).await.is_ok() {
+            return attempt().await;
+        }
+        denial.code = 503;
+        Err(kube::Error::Api(denial))
     }
 
     async fn call<T: DeserializeOwned>(
@@ -168,7 +187,7 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<T> {
         let request = request(method, path, accept, body)?;
-        decode(&persist(|| self.client.request_text(request.clone())).await?)
+        decode(&persist(|| self.verified(|| self.client.request_text(request.clone()))).await?)
     }
 }
 

@@ -15,6 +15,11 @@ pub(crate) fn from_kube(error: kube::Error) -> SandboxError {
     SandboxError::new(kind, message).with_source(error)
 }
 
+/// Whether the user's roles are what forbids a call.
+pub(crate) fn is_denial(code: u16, message: &str) -> bool {
+    code == 403 && message.contains("cannot ") && message.contains("resource")
+}
+
 fn from_status(code: u16, reason: &str, message: &str) -> SandboxError {
     // A quota, a role and an admission rule all answer 403, and differ only in their words.
     let (kind, hint) = match code {
@@ -22,7 +27,7 @@ fn from_status(code: u16, reason: &str, message: &str) -> SandboxError {
         403 if message.contains("exceeded quota") => {
             (ErrorKind::LimitExceeded, Some("stop some sandboxes, run gc, or raise the quota"))
         }
-        403 if message.contains("cannot ") && message.contains("resource") => {
+        403 if is_denial(code, message) => {
             (ErrorKind::PermissionDenied, Some("bind the role in this crate's role.yaml"))
         }
         403 => (ErrorKind::PermissionDenied, Some("meet the cluster's rules with a pod patch")),

@@ -52,6 +52,15 @@ async fn a_refusal_is_not_repeated() {
     assert_eq!(calls.lock().unwrap().len(), 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_denial_stands_only_if_the_server_is_ready() {
+    let denial = || (403, json!({ "code": 403, "message": "User cannot get resource pods" }));
+    let (starting, _) = answering(vec![denial(), refusal(500, 0), (200, json!(5))]);
+    assert_eq!(starting.get(PODS, "p").await.unwrap(), Some(5));
+    let (ready, _) = answering(vec![denial(), (200, json!("ok")), denial()]);
+    assert_eq!(ready.get::<u8>(PODS, "p").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+}
+
 #[tokio::test]
 async fn a_listing_takes_every_page() {
     let first = json!({ "metadata": { "continue": "a+b" }, "items": [1, 2] });
