@@ -12,10 +12,21 @@ use sandbox_testkit::{Conformance, SpecialImage};
 use sandbox_tests::{Cluster, Image, docker_image};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    [conformance().trials(), faults::trials(), pods::trials(), refusals::trials()]
+    [conformance().trials(), faults::trials(), pods::trials(), refusals::trials(), tools()]
         .into_iter()
         .flatten()
         .collect()
+}
+
+fn tools() -> Vec<Trial> {
+    let trial = |case: crate::tools::Case| {
+        let name = format!("tools::{}", case.name);
+        scene::trial(&name, async move |scene: &mut scene::Scene| -> scene::Outcome {
+            let client = scene.client().await?;
+            case.run(&client, scene.manifest()).await.map_err(|error| format!("{error:?}").into())
+        })
+    };
+    crate::tools::cases().into_iter().map(trial).collect()
 }
 
 fn conformance() -> Conformance {
