@@ -165,7 +165,6 @@ impl<'a> Rewinder<'a> {
         for step in steps {
             match step {
                 Step::Change(change) => batch.push(change).await?,
-                Step::Flush => batch.flush().await?,
                 Step::Write(Blob { path, mode, .. }) => match contents.try_next().await? {
                     Some(Content::Whole(content)) => {
                         batch.push(Change::Write { path, content, mode: Some(mode) }).await?;

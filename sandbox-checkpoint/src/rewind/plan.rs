@@ -15,8 +15,6 @@ pub(super) enum Step {
     Change(Change),
     /// Even a change of mode alone is a write, since `chmod` would reach a file's other hard links.
     Write(Blob),
-    /// Ends a batch, which keeps the files that it replaced, in their folders, until it ends.
-    Flush,
 }
 
 /// When a file is removed before it is written again.
@@ -85,10 +83,6 @@ impl Plan {
             let is_kept_folder = delta.was_folder() && delta.is_folder();
             plan.written += u64::from(delta.after.is_some() && !is_kept_folder);
         }
-        let locks = |step: &Step| matches!(step, Step::Change(Change::SetMode { mode, .. }) if mode & OPEN != OPEN);
-        if closing.iter().any(locks) {
-            closing.push(Step::Flush);
-        }
         closing.reverse();
         plan.steps = [opening, removing, making, closing].into_iter().flatten().collect();
         Ok(plan)
@@ -98,7 +92,7 @@ impl Plan {
     pub(super) fn blobs(&self) -> Vec<Blob> {
         let blob = |step: &Step| match step {
             Step::Write(blob) => Some(blob.clone()),
-            Step::Change(_) | Step::Flush => None,
+            Step::Change(_) => None,
         };
         self.steps.iter().filter_map(blob).collect()
     }

@@ -13,3 +13,4 @@ mod properties;
 mod rewind;
 mod saving;
 mod stores;
+mod threads;

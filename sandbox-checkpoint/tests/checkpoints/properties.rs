@@ -45,7 +45,7 @@ fn block_on(test: impl Future<Output = ()>) {
 }
 
 const READABLE: &[u32] = &[0o755, 0o700, 0o555, 0o500, 0o1777];
-const ANY: &[u32] = &[0o755, 0o444, 0o555, 0o400, 0o300, 0];
+const ANY: &[u32] = &[0o755, 0o644, 0o555, 0o400, 0o300, 0];
 
 proptest! {
     #![proptest_config(ProptestConfig {

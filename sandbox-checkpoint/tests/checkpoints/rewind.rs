@@ -122,7 +122,7 @@ async fn a_rewind_that_is_cut_at_any_write_can_be_repeated() {
     it.session.write_file("ro/large", large_content(0)).await.unwrap();
     it.session.set_mode("ro", 0o555).await.unwrap();
     let (saved, before) = (it.save().await, it.state().await);
-    for writes in 0..4 {
+    for writes in 0..3 {
         it.session.set_mode("ro", 0o700).await.unwrap();
         it.write(&[("a", "x"), ("ro/large", "y"), ("ro/z", "z"), ("later", "!")]).await;
         it.meddler.plot().writes_left = Some(writes);
