@@ -5,6 +5,8 @@
 
 mod cluster;
 mod images;
+#[cfg(doctest)]
+mod manual;
 mod trial;
 
 pub use cluster::{Cluster, cluster_trial};

@@ -45,7 +45,8 @@ fn toml_fields(text: &str) -> Result<ManifestBuilder> {
     toml::from_str::<Fields>(&text).map(ManifestBuilder).map_err(|error| {
         let before =
             error.span().and_then(|span| text.as_bytes().get(..span.start)).unwrap_or_default();
-        explain(before.iter().filter(|byte| **byte == b'\n').count() + 1, error.message())
+        let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
+        with_pasting_hint(explain(line, error.message()), &text, line)
     })
 }
 
@@ -58,8 +59,24 @@ fn json_fields(text: &str) -> Result<ManifestBuilder> {
     }
     serde_json::from_str::<Fields>(text).map(ManifestBuilder).map_err(|error| {
         let message = error.to_string();
-        explain(error.line(), message.rsplit_once(" at line ").map_or(&message, |(cause, _)| cause))
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        with_pasting_hint(explain(error.line(), cause), text, error.line())
     })
+}
+
+/// Names what copying from a page or a chat leaves behind, which parsers report only vaguely.
+fn with_pasting_hint(error: SandboxError, text: &str, line: usize) -> SandboxError {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let leftovers = [
+        ("```", "remove the Markdown fence"),
+        ("\u{a0}", "the line has a no-break space; use a plain one"),
+        ("\u{201c}", "the line has curly quotes; use straight ones"),
+        ("// ", "`//` starts no comment here"),
+    ];
+    match leftovers.into_iter().find(|(mark, _)| line.contains(mark)) {
+        Some((_, hint)) if error.hint().is_none() => error.with_hint(hint),
+        _ => error,
+    }
 }
 
 fn without_mark(text: &str) -> &str {

@@ -172,6 +172,13 @@ fn a_mistake_is_named_with_its_place() {
 }
 
 #[test]
+fn what_pasting_leaves_behind_is_named() {
+    let hint = |text| Manifest::from_toml(text).unwrap_err().hint().unwrap().to_owned();
+    assert!(hint("```toml\nimage = 'a'\n```").contains("Markdown fence"));
+    assert!(hint("image\u{a0}= 'a'").contains("no-break space"));
+}
+
+#[test]
 fn credentials_stay_out_of_errors_and_debug_output() {
     let error = Manifest::from_toml("secrets = ['TOKEN=canary7']").unwrap_err();
     let manifest = Manifest::builder()
