@@ -118,7 +118,8 @@ impl<S: SandboxSession + ?Sized> Planner<'_, S> {
     }
 
     async fn finish(&mut self, file: &FilePatch, source: Source) -> Result<()> {
-        let node = self.result(file, &source.node)?;
+        let node =
+            self.result(file, &source.node).map_err(|error| error.with_subject(&source.name))?;
         let (path, action) = match &file.operation {
             Operation::Delete => (source.name, FileAction::Deleted),
             Operation::Rename(_) => (file.path.clone(), FileAction::Renamed { from: source.name }),

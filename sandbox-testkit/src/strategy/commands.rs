@@ -56,7 +56,7 @@ const SOURCES: &[&str] = &[
     "wc -l @1 @2",
     "head -n 2 @1 @2",
     "readlink @1",
-    "readlink -f @1",
+    // Not `readlink -f`: the real one never ends on a link such as `a -> a/b`.
     "stat -c '%a %F' @1",
     "cmp @1 @2",
     "sha256sum @1",

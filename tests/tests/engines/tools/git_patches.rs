@@ -35,16 +35,16 @@ async fn what_git_writes_gives_gits_tree(agent: &Agent) -> TestResult {
         "git add -A; git write-tree",
     );
     agent.sh(&format!("set -e; git init -q; {BEFORE} {commit} one; git tag one")).await?;
-    agent.sh(&format!("set -e; {TEXT_CHANGES} {commit} '- a bullet'; {OTHER_CHANGES} echo z >> text; {commit} three; git tag new")).await?;
+    agent.sh(&format!("set -e; {TEXT_CHANGES} {commit} '- a bullet'; {OTHER_CHANGES} echo z >> text; {commit} three; git tag last")).await?;
     let expected = agent.sh(tree).await?;
     for command in [
-        "diff one new --no-renames",
-        "diff one new -B -M -C",
-        "diff one new -U0",
-        "diff one new --no-prefix -U9",
-        "-c core.quotePath=false diff one new --src-prefix=i/ --dst-prefix=w/",
-        "format-patch --stdout one..new",
-        "log -p --reverse --stat one..new",
+        "diff one last --no-renames",
+        "diff one last -B -M -C",
+        "diff one last -U0",
+        "diff one last --no-prefix -U9",
+        "-c core.quotePath=false diff one last --src-prefix=i/ --dst-prefix=w/",
+        "format-patch --stdout one..last",
+        "log -p --reverse --stat one..last",
     ] {
         let patch = agent.session.exec_command(&format!("git {command} --binary"), None).await?;
         agent.sh("git reset -q --hard one; git clean -qfd").await?;
@@ -56,7 +56,7 @@ async fn what_git_writes_gives_gits_tree(agent: &Agent) -> TestResult {
         assert_eq!(agent.sh(tree).await?, expected, "{command}");
         assert!(agent.session.apply_patch(patch.checked()?).await.is_err(), "{command}, twice");
     }
-    let patch = agent.sh("git diff --binary one new -- small").await?;
+    let patch = agent.sh("git diff --binary one last -- small").await?;
     assert_eq!(
         agent.session.apply_patch(patch).await.unwrap_err().kind(),
         ErrorKind::PatchRejected
@@ -68,7 +68,9 @@ async fn what_diff_writes_gives_the_new_tree(agent: &Agent) -> TestResult {
     agent
         .sh(&format!("set -e; {BEFORE} cp -a . /tmp/old; {TEXT_CHANGES} cp -a . /tmp/new"))
         .await?;
-    for command in ["diff -ruN old new", "TZ=EST5 diff -rpN -U1 old new"] {
+    for command in
+        ["diff --no-dereference -ruN old new", "TZ=EST5 diff --no-dereference -rpN -U1 old new"]
+    {
         let patch = agent.session.exec_command(command, Some("/tmp")).await?;
         agent.sh("rm -r ./*; cp -a /tmp/old/. .").await?;
         agent.session.apply_patch(patch.stdout.bytes()).await?;
