@@ -89,7 +89,7 @@ impl Engine {
             pause: true,
             changes: self
                 .is_podman()
-                .then(|| format!("LABEL {}", changes.collect::<Vec<_>>().join(" "))),
+                .then(|| format!("LABEL {}", changes.collect::<Vec<_>>().join("\nLABEL "))),
             ..CommitContainerOptions::default()
         };
         let config = ContainerConfig { labels: Some(labels), ..ContainerConfig::default() };

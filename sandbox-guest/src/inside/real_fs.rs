@@ -22,6 +22,8 @@ const FUSE_MAGIC: fs::FsWord = 0x6573_5546;
 pub(super) struct RealFs {
     threads: usize,
     is_fuse: bool,
+    /// Every file of the image is older than this.
+    started_nanos: i64,
 }
 
 impl RealFs {
@@ -30,8 +32,37 @@ impl RealFs {
             threads: std::thread::available_parallelism()
                 .map_or(1, |cores| cores.get().min(MAX_THREADS)),
             is_fuse: fs::statfs("/").is_ok_and(|root| root.f_type == FUSE_MAGIC),
+            started_nanos: now_nanos(),
         }
     }
+
+    /// Whether fuse-overlayfs may forget that the image has this name too. Scratch names never are.
+    fn may_hide_image(&self, path: &SandboxPath) -> bool {
+        self.is_fuse
+            && !path.file_name().is_some_and(|name| name.starts_with(SCRATCH_PREFIX.as_bytes()))
+    }
+
+    /// When a file that was renamed over one of the image's goes, fuse-overlayfs brings the image's
+    /// back. Only an attempt to create the name shows that, and then it can be removed for good.
+    fn keep_absent(&self, path: &SandboxPath) {
+        let is_images = || {
+            self.stat(path).is_ok_and(|node| {
+                node.stamp.is_some_and(|stamp| stamp.changed_nanos < self.started_nanos)
+            })
+        };
+        if self.may_hide_image(path) && (self.create_file(path, 0o600).is_ok() || is_images()) {
+            let _ = unlink(path);
+        }
+    }
+}
+
+fn unlink(path: &SandboxPath) -> io::Result<()> {
+    at(path, |folder, name| fs::unlinkat(folder, name, AtFlags::empty()))
+}
+
+fn now_nanos() -> i64 {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    nanos(now.tv_sec, now.tv_nsec)
 }
 
 fn open(path: &SandboxPath, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
@@ -159,8 +190,7 @@ impl ReadFs for RealFs {
     }
 
     fn now_nanos(&self) -> Option<i64> {
-        let now = clock_gettime(ClockId::RealtimeCoarse);
-        Some(nanos(now.tv_sec, now.tv_nsec))
+        Some(now_nanos())
     }
 }
 
@@ -181,12 +211,12 @@ impl WriteFs for RealFs {
     fn rename(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
         // Renaming a folder that replaced one of the image's makes fuse-overlayfs bring the old one
         // back. Moving it entry by entry does not, and our scratch folders replace nothing.
-        let is_scratch =
-            from.file_name().is_some_and(|name| name.starts_with(SCRATCH_PREFIX.as_bytes()));
-        if self.is_fuse && !is_scratch && self.stat(from)?.metadata.is_dir() {
+        if self.may_hide_image(from) && self.stat(from)?.metadata.is_dir() {
             return Err(io::ErrorKind::CrossesDevices.into());
         }
-        at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))?
+        at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))??;
+        self.keep_absent(from);
+        Ok(())
     }
 
     fn hard_link(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
@@ -196,7 +226,9 @@ impl WriteFs for RealFs {
     }
 
     fn remove_file(&self, path: &SandboxPath) -> io::Result<()> {
-        at(path, |folder, name| fs::unlinkat(folder, name, AtFlags::empty()))
+        unlink(path)?;
+        self.keep_absent(path);
+        Ok(())
     }
 
     fn remove_dir(&self, path: &SandboxPath) -> io::Result<()> {

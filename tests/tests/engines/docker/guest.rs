@@ -15,6 +15,7 @@ trials![
     commands_cannot_change_read_or_stop_the_guest,
     a_cut_connection_loses_no_output_and_repeats_no_command,
     a_folder_of_the_image_can_be_renamed_and_removed,
+    a_file_of_the_image_that_is_replaced_and_removed_stays_gone,
     a_wrong_prebuilt_guest_is_named,
 ];
 
@@ -124,6 +125,23 @@ pub(super) async fn moves_an_images_folder(
 
 async fn a_folder_of_the_image_can_be_renamed_and_removed(env: DockerEnv) -> TestResult {
     moves_an_images_folder(&env.client, env.manifest().build()?).await
+}
+
+async fn a_file_of_the_image_that_is_replaced_and_removed_stays_gone(env: DockerEnv) -> TestResult {
+    let (client, manifest) =
+        (&env.client, env.manifest().file("a", "old").file("b", "old").build()?);
+    let handle =
+        client.resume(&client.snapshot(&client.provision(&manifest).await?).await?).await?;
+    let session = client.start(&handle).await?;
+    session.write_file("a", "new").await?;
+    session.write_file("b", "new").await?;
+    session.remove("a").await?;
+    session.rename("b", "c").await?;
+    let saved = client.start(&client.resume(&client.snapshot(&handle).await?).await?).await?;
+    for session in [session, saved] {
+        assert_eq!(stdout(&*session, "ls -A; cat c").await?, "c\nnew");
+    }
+    Ok(())
 }
 
 async fn a_wrong_prebuilt_guest_is_named(_: DockerEnv) -> TestResult {
