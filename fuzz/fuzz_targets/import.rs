@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use sandbox_checkpoint::{CheckpointOptions, Store};
 use tokio::runtime::{Builder, Runtime};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut bytes = bytes.to_vec();
@@ -19,10 +20,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     RUNTIME.block_on(async {
         // A sparse or gzipped member may rightly unpack to far more than the fuzzer allows.
-        let (store, options) = (Store::memory(), CheckpointOptions::default().max_bytes(16 << 20));
+        let (store, options) =
+            (Store::memory(), CheckpointOptions::default().max_total_size(16 << 20));
         let Ok(first) = store.import(Cursor::new(bytes), &options).await else { return };
         let mut exported = Vec::new();
         store.export(&first, &mut exported).await.unwrap();
-        assert_eq!(store.import(Cursor::new(exported), &options).await.unwrap().digest(), first.digest());
+        assert_eq!(
+            store.import(Cursor::new(exported), &options).await.unwrap().digest(),
+            first.digest()
+        );
     });
 });

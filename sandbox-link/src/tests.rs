@@ -130,7 +130,10 @@ async fn a_guest_that_goes_silent_or_keeps_hanging_up_is_given_up_on() {
 
 #[tokio::test(start_paused = true)]
 async fn a_guest_that_answers_only_pings_is_given_up_on() {
-    let session = answering(|_, stream| async move { Some(stream.closed().await) });
+    let session = answering(|_, stream| async move {
+        stream.closed().await;
+        None
+    });
     assert_eq!(failure(session.read_file("a")).await, ErrorKind::TimedOut);
     assert_eq!(failure(session.write_file("a", vec![0; 8 << 20])).await, ErrorKind::OutcomeUnknown);
     assert_eq!(failure(session.exec_command("true", None)).await, ErrorKind::OutcomeUnknown);

@@ -56,6 +56,7 @@ mod session;
 mod shell;
 mod stack;
 #[cfg(all(test, feature = "shell"))]
+#[allow(clippy::unwrap_used)]
 mod tests;
 mod tree;
 #[cfg(feature = "shell")]

@@ -18,16 +18,23 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let payload = if operation == "write" { vec![b'x'; number] } else { Vec::new() };
         let start = Instant::now();
         if let "provision" | "resume" = operation {
-            let file = |index| ManifestEntry::File { path: format!("f{index}.txt"), content: vec![b'x'; 1024] };
+            let file = |index| ManifestEntry::File {
+                path: format!("f{index}.txt"),
+                content: vec![b'x'; 1024],
+            };
             let handle = match operation {
-                "provision" => client.provision(&Manifest::new((0..number).map(file).collect())).await?,
+                "provision" => {
+                    client.provision(&Manifest::new((0..number).map(file).collect())).await?
+                }
                 _ => client.resume(snapshots.last().ok_or("no snapshot")?).await?,
             };
             sandboxes.push((client.start(&handle).await?, handle));
         }
         let (session, handle) = sandboxes.last().ok_or("no sandbox")?;
         match operation {
-            "provision" | "resume" => assert_eq!(session.exec_command("true", None).await?.exit_code, 0),
+            "provision" | "resume" => {
+                assert_eq!(session.exec_command("true", None).await?.exit_code, 0)
+            }
             "exec" => assert_eq!(session.exec_command(argument, None).await?.exit_code, 0),
             "write" => session.write_file("data", &payload).await?,
             "read" => assert_eq!(session.read_file("data").await?.len(), number),

@@ -32,6 +32,7 @@ fn findings() -> Vec<(&'static str, Vec<Operation>)> {
             "utilities_fail_on_a_folder_with_their_own_codes",
             lines(&["mkdir d", "sed -i s/a/b/ d", "sed -n 1p < d", "sort < d", "cmp d d"]),
         ),
+        ("sort_makes_no_output_if_an_input_is_missing", lines(&["sort -o a a"])),
         ("ls_fails_on_a_link_that_loops", lines(&["ln -s l l; ls -A l"])),
         ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
     ]

@@ -8,7 +8,7 @@ use super::text::Coding;
 use crate::flags::Flags;
 use crate::kernel::how_to_script;
 use crate::shell::without_dots;
-use crate::tree::Open;
+use crate::tree::{Access, Open};
 use crate::utility::{Outcome, Tool, fatal};
 
 /// Name, whether it handles bytes itself, and flags.
@@ -59,7 +59,10 @@ pub(super) fn plan(tool: &Tool) -> Outcome<Plan> {
         return tool.refuse(format!("of the path {}", path.as_bstr()));
     }
     if let Some(path) = flags.value("o") {
-        // `sort` opens its output before it reads anything.
+        // `sort` checks that it may read its inputs, and opens its output before it reads them.
+        for input in flags.operands.iter().filter(|input| *input != b"-") {
+            tool.cx.disk().access(&tool.cx.path(input), Access::Read)?;
+        }
         tool.cx.disk().open(&tool.cx.path(path), Open::Overwrite, 0o666 & !tool.cx.umask)?;
     }
     let mut reads_stdin = reads_stdin(flags.operands.iter());

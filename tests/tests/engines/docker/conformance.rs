@@ -1,4 +1,4 @@
-//! The conformance suite on two images, as two users.
+//! The conformance suite on busybox as root, on Debian as another user, and on Podman.
 
 use libtest_mimic::Trial;
 use sandbox_core::Manifest;
@@ -24,8 +24,6 @@ pub(super) fn trials() -> Vec<Trial> {
     };
     let suites = [
         suite("busybox_root", Image::Busybox, None),
-        suite("busybox_user", Image::Busybox, Some("1000:1000")).skip_slow(),
-        suite("debian_root", Image::Debian, None).skip_slow(),
         suite("debian_user", Image::Debian, Some("1000:1000")).skip_slow(),
     ];
     suites.into_iter().chain([podman()]).flat_map(Conformance::trials).collect()

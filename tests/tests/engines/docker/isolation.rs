@@ -19,12 +19,12 @@ trials![
 
 async fn the_defaults_are_safe(env: DockerEnv) -> TestResult {
     let sandbox = env.client.sandbox(&env.manifest().build()?);
-    let status = stdout(&sandbox, "grep -E 'CapBnd|NoNewPrivs|^Seccomp:|SigBlk|SigIgn' /proc/self/status | xargs; ls /proc/$$/fd | xargs").await?;
+    let status = stdout(&sandbox, "grep -E 'CapBnd|NoNewPrivs|^Seccomp:|SigBlk|SigIgn' /proc/self/status | xargs; ls /proc/$$/fd; true").await?;
     let zeros = "0".repeat(16);
     assert_eq!(
         status,
         format!(
-            "SigBlk: {zeros} SigIgn: {zeros} CapBnd: {zeros} NoNewPrivs: 1 Seccomp: 2\n0 1 2\n"
+            "SigBlk: {zeros} SigIgn: {zeros} CapBnd: {zeros} NoNewPrivs: 1 Seccomp: 2\n0\n1\n2\n"
         )
     );
     let format = "-f={{.HostConfig.NetworkMode}} {{.HostConfig.Memory}} {{.HostConfig.PidsLimit}}{{range .Mounts}} {{.Destination}} {{.RW}}{{end}}";
