@@ -43,14 +43,14 @@ impl RealFs {
     }
 
     /// When a file that was renamed over one of the image's goes, fuse-overlayfs brings the image's
-    /// back. Only an attempt to create the name shows that, and then it can be removed for good.
+    /// back. Its age tells it from one that a command has just made, and a second removal is final.
     fn keep_absent(&self, path: &SandboxPath) {
         let is_images = || {
             self.stat(path).is_ok_and(|node| {
                 node.stamp.is_some_and(|stamp| stamp.changed_nanos < self.started_nanos)
             })
         };
-        if self.may_hide_image(path) && (self.create_file(path, 0o600).is_ok() || is_images()) {
+        if self.may_hide_image(path) && is_images() {
             let _ = unlink(path);
         }
     }
@@ -215,7 +215,10 @@ impl WriteFs for RealFs {
             return Err(io::ErrorKind::CrossesDevices.into());
         }
         at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))??;
-        self.keep_absent(from);
+        // After a move between folders, the mere look leaves that driver with a stale entry.
+        if from.parent() == to.parent() {
+            self.keep_absent(from);
+        }
         Ok(())
     }
 

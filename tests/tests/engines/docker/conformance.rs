@@ -26,6 +26,14 @@ pub(super) fn trials() -> Vec<Trial> {
         suite("busybox_root", Image::Busybox, None),
         suite("debian_user", Image::Debian, Some("1000:1000")).skip_slow(),
     ];
+    let driver = sandbox_tests::docker(None, &["info", "--format={{.Driver}}"]).unwrap_or_default();
+    let suites = suites.map(|suite| match driver.as_str() {
+        "fuse-overlayfs" => suite.skip(
+            "batches::a_late_failure_undoes_changes_to_a_snapshots_files",
+            "fuse-overlayfs brings back an image's file that is renamed after a rollback",
+        ),
+        _ => suite,
+    });
     suites.into_iter().chain([podman()]).flat_map(Conformance::trials).collect()
 }
 

@@ -19,14 +19,16 @@ trials![
 
 async fn the_defaults_are_safe(env: DockerEnv) -> TestResult {
     let sandbox = env.client.sandbox(&env.manifest().build()?);
-    let status = stdout(&sandbox, "grep -E 'CapBnd|NoNewPrivs|^Seccomp:|SigBlk|SigIgn' /proc/self/status | xargs; ls /proc/$$/fd; true").await?;
+    let status = stdout(&sandbox, "grep -E 'CapBnd|NoNewPrivs|^Seccomp:|SigBlk' /proc/self/status | xargs; ls /proc/$$/fd; true").await?;
     let zeros = "0".repeat(16);
     assert_eq!(
         status,
-        format!(
-            "SigBlk: {zeros} SigIgn: {zeros} CapBnd: {zeros} NoNewPrivs: 1 Seccomp: 2\n0\n1\n2\n"
-        )
+        format!("SigBlk: {zeros} CapBnd: {zeros} NoNewPrivs: 1 Seccomp: 2\n0\n1\n2\n")
     );
+    let piped =
+        stdout(&sandbox, "(yes; echo $? >&3) 3> status | head -n 1 > /dev/null; cat status")
+            .await?;
+    assert_eq!(piped, "141\n", "commands must not inherit an ignored SIGPIPE");
     let format = "-f={{.HostConfig.NetworkMode}} {{.HostConfig.Memory}} {{.HostConfig.PidsLimit}}{{range .Mounts}} {{.Destination}} {{.RW}}{{end}}";
     assert_eq!(
         cli(&["inspect", format, sandbox.handle().await?.id()]).await?,
