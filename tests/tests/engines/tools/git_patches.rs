@@ -39,7 +39,8 @@ async fn what_git_writes_gives_gits_tree(agent: &Agent) -> TestResult {
     let expected = agent.sh(tree).await?;
     for command in [
         "diff one last --no-renames",
-        "diff one last -B -M -C",
+        // Not `-B`: for a file that becomes a link it writes a patch that git itself refuses.
+        "diff one last -M -C",
         "diff one last -U0",
         "diff one last --no-prefix -U9",
         "-c core.quotePath=false diff one last --src-prefix=i/ --dst-prefix=w/",
