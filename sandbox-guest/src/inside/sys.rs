@@ -24,15 +24,17 @@ pub(super) fn exit_on_outside_terminate() {
     }
 }
 
-/// Blocks every signal that can be blocked, and undoes the runtime's ignoring of `SIGPIPE`, which
-/// commands would inherit.
+/// Blocks every signal that can be blocked, and ignores none. Commands would inherit an ignored
+/// one: `SIGPIPE` from Rust's runtime, or `SIGHUP` from an engine that was started by `nohup`.
 pub(super) fn block_signals() {
     // SAFETY: `set` is filled before it is read.
     unsafe {
         let mut set = mem::zeroed();
         libc::sigfillset(&mut set);
         libc::sigprocmask(libc::SIG_SETMASK, &set, ptr::null_mut());
-        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        for signal in 1..32 {
+            libc::signal(signal, libc::SIG_DFL);
+        }
     }
 }
 

@@ -123,7 +123,8 @@ async fn signals_and_timeouts_end_a_process_and_say_so(cx: &Context) -> Outcome 
     eventually!(printed(&polite).await? == "up\n");
     polite.signal(Signal::TERMINATE).await?;
     same!(polite.wait(PATIENCE).await?, Some(ExitStatus::Code(3)));
-    ensure!(printed(&polite).await?.ends_with("bye\n"));
+    // A shell may also report the signal on stderr, and two pipes have no order between them.
+    ensure!(printed(&polite).await?.contains("bye\n"));
 
     let sleep = || Command::argv(["sleep", "600"]);
     let plain = sandbox.start_process(sleep()).await?;
