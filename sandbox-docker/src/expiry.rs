@@ -60,12 +60,13 @@ impl Expiries {
 }
 
 impl Engine {
-    /// The names of the volumes with this label.
+    /// The names of the volumes with this label, sorted.
     pub(crate) async fn volumes(
         &self,
         label: &str,
     ) -> Result<impl Iterator<Item = String> + use<>> {
-        let listed: Volumes = self.list("/volumes?", label).await?;
+        let mut listed: Volumes = self.list("/volumes?", label).await?;
+        listed.volumes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(listed.volumes.into_iter().map(|volume| volume.name))
     }
 

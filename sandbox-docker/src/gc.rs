@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_core::{ErrorKind, Garbage, GcMode, GcOptions, Result, Retention, SandboxState};
+use sandbox_core::{
+    ErrorKind, Garbage, GcMode, GcOptions, Namespace, Result, Retention, SandboxState,
+};
 use serde_json::Value;
 
 use crate::client::Backend;
@@ -78,7 +80,9 @@ impl Backend {
                 .await?;
         }
         self.sweep_images(&mut sweep, &kept).await?;
-        self.sweep_guests(&mut sweep).await?;
+        if self.namespace == Namespace::default() {
+            self.sweep_guests(&mut sweep).await?;
+        }
         Ok(sweep.found)
     }
 
@@ -117,7 +121,8 @@ impl Backend {
         Ok(())
     }
 
-    /// Namespaces share these, and a client that finds its own gone fills it again.
+    /// Namespaces share these, so only the default one looks after them: what `gc` does in any other
+    /// depends on that namespace alone. A client that finds its own gone fills it again.
     async fn sweep_guests(&self, sweep: &mut Sweep<'_>) -> Result<()> {
         let others = self.engine.volumes(GUEST_LABEL).await?;
         for volume in others

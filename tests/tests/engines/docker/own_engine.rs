@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use libtest_mimic::{Completion, Trial};
+use sandbox_checkpoint::{Checkpointer, Store};
 use sandbox_core::Namespace;
 use sandbox_core::prelude::*;
 use sandbox_docker::DockerClient;
@@ -110,6 +111,8 @@ pub(super) fn trials() -> Vec<Trial> {
     vec![
         trial("a_restart_keeps_plain_sandboxes_and_ends_owned_ones", restart),
         trial("a_full_disk_is_a_typed_error_and_loses_nothing", full_disk),
+        trial("a_full_disk_loses_no_checkpoint", full_disk_of_checkpoints),
+        trial("the_default_namespace_frees_other_releases_guests", old_guests),
         trial("on_overlay2_a_folder_of_the_image_can_be_moved", async |_, client, manifest| {
             super::guest::moves_an_images_folder(client, manifest).await
         }),
@@ -176,6 +179,19 @@ async fn restart(engine: &OwnEngine, client: &DockerClient, manifest: Manifest) 
     Ok(owned.close().await?)
 }
 
+async fn old_guests(engine: &OwnEngine, client: &DockerClient, manifest: Manifest) -> TestResult {
+    client.stop(&client.provision(&manifest).await?).await?;
+    let old = ["c", "a", "d", "b"].map(|hash| format!("sandbox-guest_{hash}"));
+    for name in &old {
+        cli_at(Some(&engine.host), &["volume", "create", "--label=sandbox.guest=0", name]).await?;
+    }
+    let other = DockerClient::builder().host(&engine.host).namespace("other".parse()?);
+    assert_eq!(other.connect().await?.gc().await?, []);
+    let freed: Vec<_> = client.gc().await?.into_iter().map(|garbage| garbage.name).collect();
+    assert_eq!(freed, [&*old[1], &old[3], &old[0], &old[2]]);
+    Ok(())
+}
+
 async fn full_disk(_: &OwnEngine, client: &DockerClient, manifest: Manifest) -> TestResult {
     let handle = client.provision(&manifest.to_builder().file("a", "1").build()?).await?;
     let (session, snapshot) = (client.start(&handle).await?, client.snapshot(&handle).await?);
@@ -191,4 +207,41 @@ async fn full_disk(_: &OwnEngine, client: &DockerClient, manifest: Manifest) -> 
     session.remove("large").await?;
     assert_eq!(client.start(&client.resume(&snapshot).await?).await?.read_text("a").await?, "1");
     Ok(client.snapshot(&handle).await.map(drop)?)
+}
+
+/// The store shares the engine's disk.
+async fn full_disk_of_checkpoints(
+    engine: &OwnEngine,
+    client: &DockerClient,
+    manifest: Manifest,
+) -> TestResult {
+    let disk = format!("/proc/{}/root{}/data", engine.pid().trim(), engine.folder.path().display());
+    let store = Store::folder(format!("{disk}/store")).await?;
+    let handle = client.provision(&manifest.to_builder().file("a", "1").build()?).await?;
+    let session = client.start(&handle).await?;
+    let history = Checkpointer::new(&store, session.clone());
+    let first = history.checkpoint().await?;
+
+    // One large object, and then many small ones, which are stored in another way.
+    for (count, size) in [(1, 64 << 20), (1024, 64 << 10)] {
+        let fill = format!("for n in $(seq {count}); do head -c {size} /dev/urandom > $n; done");
+        stdout(&*session, &fill).await?;
+        assert_eq!(kind(history.checkpoint().await), Some(ErrorKind::StorageFull));
+        assert_eq!((store.list().await?.len(), history.head().await?), (1, Some(first.id())));
+        store.gc().await?;
+        store.verify(&first).await?;
+        history.rewind(&first).await?;
+        assert_eq!(stdout(&*session, "ls -A; cat a").await?, "a\n1");
+    }
+
+    // A rewind that does not fit can be repeated once there is room.
+    session.write_file("large", vec![7; (DISK_MIB / 4) << 20]).await?;
+    let second = history.checkpoint().await?;
+    history.rewind(&first).await?;
+    session.exec_command("cat /dev/zero > /tmp/filler", None).await?;
+    assert_eq!(kind(history.rewind(&second).await), Some(ErrorKind::StorageFull));
+    stdout(&*session, "rm /tmp/filler").await?;
+    history.rewind(&second).await?;
+    assert_eq!(history.checkpoint().await?.digest(), second.digest());
+    Ok(())
 }
