@@ -29,9 +29,16 @@ struct Running {
     capabilities: Arc<Capabilities>,
     id: String,
     stdin: Mutex<Option<mpsc::Sender<Bytes>>>,
-    /// Why it was killed.
-    reason: OnceLock<ExitStatus>,
+    ending: OnceLock<Ending>,
     ended: CancellationToken,
+}
+
+/// Whichever the host comes to first decides. A kill takes the background jobs too, so a command
+/// that exits while one is on its way must not count as a success.
+#[derive(Clone, Copy)]
+enum Ending {
+    Exit(ExitStatus),
+    Kill(ExitStatus),
 }
 
 /// `launch` has its whole environment, and an absolute `cwd`.
@@ -49,7 +56,7 @@ pub(super) async fn spawn(
         capabilities,
         id: frame.id.clone(),
         stdin: Mutex::new(launch.pipe_stdin.then_some(stdin)),
-        reason: OnceLock::new(),
+        ending: OnceLock::new(),
         ended: CancellationToken::new(),
     });
 
@@ -90,9 +97,9 @@ impl Running {
         let last = loop {
             match frame.next(&mut events, &*self.requests.transport).await {
                 Ok(ProcessEvent::Exit(status)) => {
-                    let killed = status.shell_code() == KILLED.shell_code();
-                    let reason = self.reason.get().copied().filter(|_| killed);
-                    break Ok(ProcessEvent::Exit(reason.unwrap_or(status)));
+                    let (Ending::Exit(status) | Ending::Kill(status)) =
+                        *self.ending.get_or_init(|| Ending::Exit(status));
+                    break Ok(ProcessEvent::Exit(status));
                 }
                 // If nobody listens, `watch` is killing the command.
                 Ok(output) => drop(sender.send(Ok(output)).await),
@@ -124,14 +131,20 @@ impl Running {
     }
 
     async fn end(&self, reason: ExitStatus) -> Result<()> {
-        self.reason.get_or_init(|| reason);
+        if self.ended.is_cancelled()
+            || matches!(self.ending.get_or_init(|| Ending::Kill(reason)), Ending::Exit(_))
+        {
+            return Ok(());
+        }
         // A transport that gathers stdin first has not started the command yet.
         self.stdin().take_if(|_| !self.requests.transport.is_interactive());
         let start = tokio::time::Instant::now();
-        while !self.ended.is_cancelled() {
+        loop {
+            // If it had ended before this look, nothing more of it can appear.
+            let had_ended = self.ended.is_cancelled();
             let found = self.requests.send("kill", [self.id.as_bytes(), b""], Bytes::new()).await?;
-            if !found.is_empty() {
-                break;
+            if had_ended || !found.is_empty() {
+                return Ok(());
             }
             if start.elapsed() > KILL_PATIENCE {
                 let lost = "the command could not be found in order to kill it";
@@ -139,7 +152,6 @@ impl Running {
             }
             let _ = tokio::time::timeout(KILL_PAUSE, self.ended.cancelled()).await;
         }
-        Ok(())
     }
 
     fn stdin(&self) -> std::sync::MutexGuard<'_, Option<mpsc::Sender<Bytes>>> {

@@ -2,7 +2,7 @@
 
 use std::future::ready;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
 use libtest_mimic::Trial;
@@ -44,6 +44,8 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials.extend(only(one_shot, ONE_SHOT_CASES));
     let native = "docker::adapter::a_native_step_replaces_its_command_and_stays_confined";
     trials.push(docker_trial(native, Image::Busybox, native_reads));
+    let overtaken = "docker::adapter::a_command_whose_jobs_a_timeout_kills_is_no_success";
+    trials.push(docker_trial(overtaken, Image::Busybox, overtaken_by_its_timeout));
     trials
 }
 
@@ -54,10 +56,7 @@ fn suite(name: &str, mode: Mode, image: Image) -> Conformance {
     };
     let base =
         move || Manifest::builder().image(docker_image(image)?).build().map_err(|e| e.to_string());
-    Conformance::per_case(name, engine).manifest_with(base).skip_slow().skip(
-        "ending::a_background_job_survives_writing_after_its_command_has_ended",
-        "known fault: on a loaded machine the adapter sometimes loses such a job",
-    )
+    Conformance::per_case(name, engine).manifest_with(base).skip_slow()
 }
 
 async fn native_reads(env: DockerEnv) -> TestResult {
@@ -74,6 +73,18 @@ async fn native_reads(env: DockerEnv) -> TestResult {
     sandbox.close().await?;
     assert_eq!((reads.0?, reads.1?), ("native /workspace/d/f".into(), "on disk".into()));
     assert_eq!(escape.unwrap_err().kind(), ErrorKind::OutsideWorkspace);
+    Ok(())
+}
+
+/// The command exits at once, but this transport reports nothing until its job has ended too.
+async fn overtaken_by_its_timeout(env: DockerEnv) -> TestResult {
+    let client =
+        Client::new(Mode::OneShot, Registry::default(), env.namespace.clone(), Policy::default());
+    let sandbox = client.sandbox(&env.manifest().build()?);
+    let command = Command::shell("sleep 600 & echo up").timeout(Duration::from_secs(2));
+    let output = sandbox.exec(command).await;
+    sandbox.close().await?;
+    assert_eq!(output?.status, ExitStatus::TimedOut);
     Ok(())
 }
 
