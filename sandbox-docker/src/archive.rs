@@ -31,11 +31,6 @@ pub(crate) fn pack(items: &[Item<'_>]) -> Result<Vec<u8>> {
         header.set_size(if kind.is_file() { content.len() as u64 } else { 0 });
         if kind.is_hard_link() {
             archive.append_link(&mut header, name, &*String::from_utf8_lossy(content))?;
-        } else if *name == "/" {
-            // The folder that is unpacked into. The engine skips it under the name ".".
-            header.as_old_mut().name[0] = b'/';
-            header.set_cksum();
-            archive.append(&header, *content)?;
         } else {
             archive.append_data(&mut header, name, *content)?;
         }

@@ -72,10 +72,6 @@ fn from_info(mut info: Info, is_podman: bool, runtime: Option<&str>) -> Result<C
         )
         .with_hint("set `runtime` in containers.conf instead"));
     }
-    if is_podman {
-        let note = "on Podman a killed owner's sandbox can outlive its grace; give it a ttl too";
-        capabilities = capabilities.without(Feature::OwnerLease, note);
-    }
     let runtime = runtime.unwrap_or(&info.default_runtime);
     let definition = format!("{runtime} {}", info.runtimes.get(runtime).unwrap_or(&Value::Null));
     if definition.contains("runsc") && !definition.contains("overlay2=none") {

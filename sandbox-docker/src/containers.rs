@@ -56,8 +56,6 @@ struct InspectedState {
 struct InspectedConfig {
     #[serde(deserialize_with = "or_default")]
     labels: HashMap<String, String>,
-    #[serde(deserialize_with = "or_default")]
-    volumes: HashMap<String, serde::de::IgnoredAny>,
 }
 
 /// A container that has both our label and our name.
@@ -65,8 +63,7 @@ pub(crate) struct Container {
     pub(crate) handle: SessionHandle,
     pub(crate) name: String,
     pub(crate) image: String,
-    /// The image's `VOLUME`s, and when it was created; each is known from only one kind of call.
-    volumes: Vec<String>,
+    /// Known only from a listing.
     pub(crate) created: SystemTime,
     pub(crate) is_unfinished: bool,
     status: String,
@@ -81,7 +78,6 @@ pub(crate) struct Found {
     pub(crate) state: SandboxState,
     pub(crate) expires: Option<SystemTime>,
     pub(crate) image: String,
-    pub(crate) volumes: Vec<String>,
 }
 
 impl Found {
@@ -91,7 +87,7 @@ impl Found {
 }
 
 impl Container {
-    fn recognise(listed: Listed, guest_expired: bool, volumes: Vec<String>) -> Option<Self> {
+    fn recognise(listed: Listed, guest_expired: bool) -> Option<Self> {
         let namespace: Namespace = listed.labels.get(NAMESPACE_LABEL)?.parse().ok()?;
         let (ready, unfinished) = (names::ready(&namespace, ""), names::unfinished(&namespace, ""));
         let mut names = listed.names.iter().map(|name| name.trim_start_matches('/'));
@@ -103,7 +99,6 @@ impl Container {
             is_unfinished: name.starts_with(&unfinished),
             name: name.into(),
             image: listed.image_id,
-            volumes,
             created: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(listed.created))?,
             status: listed.state,
             guest_expired,
@@ -148,14 +143,7 @@ impl Container {
             return Ok(None);
         };
         let (record, expires) = (self.record()?, expiries.of(&self.handle));
-        Ok(Some(Found {
-            handle: self.handle,
-            record,
-            state,
-            expires,
-            image: self.image,
-            volumes: self.volumes,
-        }))
+        Ok(Some(Found { handle: self.handle, record, state, expires, image: self.image }))
     }
 }
 
@@ -173,11 +161,7 @@ impl Engine {
                 state: state.status,
                 ..Listed::default()
             };
-            Container::recognise(
-                listed,
-                state.exit_code == i64::from(EXPIRED_EXIT_CODE),
-                config.volumes.into_keys().collect(),
-            )
+            Container::recognise(listed, state.exit_code == i64::from(EXPIRED_EXIT_CODE))
         }))
     }
 
@@ -196,7 +180,7 @@ impl Engine {
             .await?;
         let recognise = |listed: Listed| {
             let guest_expired = listed.status.starts_with(&format!("Exited ({EXPIRED_EXIT_CODE})"));
-            Container::recognise(listed, guest_expired, Vec::new())
+            Container::recognise(listed, guest_expired)
         };
         Ok(listed.into_iter().filter_map(recognise).collect())
     }

@@ -5,28 +5,12 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use bollard::models::VolumeCreateRequest;
-use bollard::query_parameters::RemoveVolumeOptions;
 use sandbox_core::{Namespace, Result, SessionHandle};
-use serde::Deserialize;
 
-use crate::engine::{Absent, Engine, or_default};
+use crate::engine::Engine;
 use crate::names::{EXPIRY_VOLUME_PREFIX, NAMESPACE_LABEL};
 
 const HANDLE_LABEL: &str = "sandbox.handle";
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Volumes {
-    #[serde(default, deserialize_with = "or_default")]
-    volumes: Vec<Volume>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Volume {
-    name: String,
-}
 
 /// One volume, named `sandbox-ttl_<handle>_<written>_<deadline>` in microseconds since the epoch.
 pub(crate) struct Expiry {
@@ -60,16 +44,6 @@ impl Expiries {
 }
 
 impl Engine {
-    /// The names of the volumes with this label, sorted.
-    pub(crate) async fn volumes(
-        &self,
-        label: &str,
-    ) -> Result<impl Iterator<Item = String> + use<>> {
-        let mut listed: Volumes = self.list("/volumes?", label).await?;
-        listed.volumes.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(listed.volumes.into_iter().map(|volume| volume.name))
-    }
-
     pub(crate) async fn expiries(&self, namespace: &Namespace) -> Result<Expiries> {
         Ok(Expiries(
             self.volumes(&format!("{NAMESPACE_LABEL}={namespace}"))
@@ -100,16 +74,9 @@ impl Engine {
             (NAMESPACE_LABEL.into(), namespace.to_string()),
             (HANDLE_LABEL.into(), handle.to_string()),
         ];
-        let volume = VolumeCreateRequest {
-            name: Some(format!(
-                "{EXPIRY_VOLUME_PREFIX}{handle}_{}_{}",
-                now.as_micros(),
-                (now + ttl).as_micros()
-            )),
-            labels: Some(labels.into()),
-            ..VolumeCreateRequest::default()
-        };
-        self.call(self.docker.create_volume(volume)).await?;
+        let (written, deadline) = (now.as_micros(), (now + ttl).as_micros());
+        let name = format!("{EXPIRY_VOLUME_PREFIX}{handle}_{written}_{deadline}");
+        self.create_volume(name, labels.into()).await?;
         self.remove_expiries(earlier.all()).await
     }
 
@@ -121,12 +88,5 @@ impl Engine {
             self.remove_volume(&expiry.volume).await?;
         }
         Ok(())
-    }
-
-    pub(crate) async fn remove_volume(&self, name: &str) -> Result<()> {
-        self.call(self.docker.remove_volume(name, None::<RemoveVolumeOptions>))
-            .await
-            .or_absent()
-            .map(drop)
     }
 }

@@ -3,7 +3,9 @@
 //! It is filled once for each guest, is mounted read-only, and stays out of commits. Nothing checks
 //! it beforehand: a start that fails for want of the guest leads here.
 
-use bollard::models::{ContainerCreateBody, HostConfig};
+use std::collections::HashMap;
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
 use sandbox_core::Result;
 use sandbox_core::backend::random_id;
 use sandbox_core::manifest::MountAccess;
@@ -13,7 +15,7 @@ use tar::EntryType;
 use crate::archive::{self, Item};
 use crate::client::Backend;
 use crate::launch::Plan;
-use crate::names::GUEST_VOLUME_PREFIX;
+use crate::names::{GUEST_LABEL, GUEST_VOLUME_PREFIX};
 use crate::owner::Owner;
 
 impl Backend {
@@ -21,14 +23,52 @@ impl Backend {
         format!("{GUEST_VOLUME_PREFIX}{}", self.guest.id())
     }
 
+    fn guest_labels(&self) -> HashMap<String, String> {
+        [(GUEST_LABEL.into(), self.guest.id().into())].into()
+    }
+
+    /// Mounts the volume, which the engine makes if it is missing. It must never copy into it, or an
+    /// image could supply the guest of all later sandboxes.
+    pub(crate) fn with_guest(&self, mut config: HostConfig, access: MountAccess) -> HostConfig {
+        let (volume, is_read_only) = (self.guest_volume(), access == MountAccess::ReadOnly);
+        if self.engine.is_podman() {
+            // It ignores a mount's volume options.
+            let mode = if is_read_only { "ro" } else { "rw" };
+            config.binds = Some(vec![format!("{volume}:{GUEST_FOLDER}:{mode},nocopy")]);
+            return config;
+        }
+        config.mounts.get_or_insert_default().push(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(volume),
+            target: Some(GUEST_FOLDER.into()),
+            read_only: Some(is_read_only),
+            volume_options: Some(MountVolumeOptions {
+                no_copy: Some(true),
+                labels: Some(self.guest_labels()),
+                ..MountVolumeOptions::default()
+            }),
+            ..Mount::default()
+        });
+        config
+    }
+
+    /// Podman would make the volume without its label, and `gc` would never find it.
+    pub(crate) async fn label_guest_volume(&self) -> Result<()> {
+        if !self.engine.is_podman() {
+            return Ok(());
+        }
+        let volume = self.guest_volume();
+        match self.engine.create_volume(volume, self.guest_labels()).await {
+            // Of two that race, one is told so.
+            Err(error) if error.message().contains("already exists") => Ok(()),
+            created => created,
+        }
+    }
+
     pub(crate) async fn fill_guest_volume(&self, plan: &Plan<'_>) -> Result<()> {
         let _turn = self.filling.lock().await;
-        let host_config = HostConfig {
-            mounts: Some(vec![self.guest_mount(MountAccess::ReadWrite)]),
-            ..HostConfig::default()
-        };
         let spec = ContainerCreateBody {
-            host_config: Some(host_config),
+            host_config: Some(self.with_guest(HostConfig::default(), MountAccess::ReadWrite)),
             ..self.scratch_spec(&plan.image_name())
         };
         let scratch = self.create(spec, plan.manifest.platform()).await?;

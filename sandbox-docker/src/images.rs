@@ -6,8 +6,11 @@ use bollard::query_parameters::{RemoveImageOptions, TagImageOptions};
 use sandbox_core::{ErrorKind, Namespace, Result};
 use serde::Deserialize;
 
-use crate::engine::{Absent, Engine, or_default};
+use crate::engine::{Absent, Engine, or_default, query};
 use crate::names::{DELETED, NAMESPACE_LABEL, RECORD_LABEL};
+
+/// The first API whose description of an image can be for a chosen platform.
+const PLATFORM_API: (usize, usize) = (1, 49);
 
 /// An image as the engine describes it.
 #[derive(Default, Deserialize)]
@@ -85,6 +88,22 @@ impl ListedImage {
 impl Engine {
     pub(crate) async fn image(&self, name: &str) -> Result<Option<Image>> {
         self.get(&format!("/images/{name}/json")).await.or_absent()
+    }
+
+    /// The containerd store can hold several platforms under one name, and describes the engine's
+    /// own unless it is asked for another.
+    pub(crate) async fn image_for(
+        &self,
+        name: &str,
+        platform: Option<&str>,
+    ) -> Result<Option<Image>> {
+        let Some(platform) = platform.filter(|_| self.speaks(PLATFORM_API)) else {
+            return self.image(name).await;
+        };
+        let parts = ["os", "architecture", "variant"].into_iter().zip(platform.split('/'));
+        let platform = serde_json::json!(parts.collect::<HashMap<_, _>>()).to_string();
+        let parameters = query(&[("platform", &platform)]);
+        self.get(&format!("/images/{name}/json?{parameters}")).await.or_absent()
     }
 
     /// The images that carry the namespace's label, which alone does not make them ours.

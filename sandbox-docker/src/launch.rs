@@ -137,6 +137,7 @@ impl Backend {
     async fn boot(&self, plan: &Plan<'_>) -> Result<Pending<Created>> {
         let _turn = self.starts.acquire().await;
         let owner = self.owner(plan).await?;
+        self.label_guest_volume().await?;
         let mut attempts = 0;
         loop {
             let container =

@@ -34,6 +34,7 @@ mod pull;
 mod snapshot;
 mod spec;
 mod transport;
+mod volumes;
 
 pub use builder::DockerClientBuilder;
 pub use client::DockerClient;

@@ -4,6 +4,7 @@
 use std::io::Read;
 use std::sync::PoisonError;
 
+use bollard::models::{ContainerCreateBody, HostConfig};
 use sandbox_core::{ErrorKind, Result, SandboxError, SandboxPath};
 use tar::{Archive, EntryType};
 
@@ -113,8 +114,6 @@ impl Backend {
             .iter()
             .filter_map(|mount| SandboxPath::from(mount.path()).strip_prefix(&workdir.into()))
             .collect();
-        let (folder, name) =
-            if is_volume { (workdir, "/") } else { ("/", workdir.trim_start_matches('/')) };
         let is_missing = match self.engine.download(container, workdir, 16 << 10).await? {
             None => true,
             Some(start) => (is_volume || !below.is_empty()) && holds_only(&start, &below),
@@ -122,8 +121,23 @@ impl Backend {
         if !is_missing {
             return Ok(());
         }
+        let name = workdir.trim_start_matches('/');
         let item = Item { name, kind: EntryType::Directory, mode: 0o755, owner, content: &[] };
-        self.engine.upload(container, folder, archive::pack(&[item])?).await
+        let archive = archive::pack(&[item])?;
+        if !plan.manifest.read_only_root() {
+            return self.engine.upload(container, "/", archive).await;
+        }
+        // The engine unpacks nothing at a read-only root, so another container lends its own.
+        let host_config =
+            HostConfig { volumes_from: Some(vec![container.into()]), ..HostConfig::default() };
+        let spec = ContainerCreateBody {
+            host_config: Some(host_config),
+            ..self.scratch_spec(&plan.image_name())
+        };
+        let scratch = self.create(spec, plan.manifest.platform()).await?;
+        let uploaded = self.engine.upload(&scratch.id, "/", archive).await;
+        scratch.undo().await;
+        uploaded
     }
 
     async fn read(&self, container: &str, path: &str) -> Result<String> {

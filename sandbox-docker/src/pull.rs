@@ -37,11 +37,11 @@ impl Engine {
             let suits = |image: &Image| {
                 platform.is_none_or(|wanted| same_platform(wanted, &image.platform()))
             };
-            if let Some(image) = self.image(name).await?.filter(suits) {
+            if let Some(image) = self.image_for(name, platform).await?.filter(suits) {
                 return Ok(image);
             }
             self.pull(name, platform, progress).await.map_err(explain)?;
-            let pulled = self.image(name).await?;
+            let pulled = self.image_for(name, platform).await?;
             pulled.ok_or_else(|| {
                 SandboxError::new(
                     ErrorKind::ImageNotFound,

@@ -29,10 +29,10 @@ impl DockerClient {
         let sandbox = engine.sandbox(handle).await?;
         let mut record =
             sandbox.record.snapshot(&backend.capabilities, handle, options, SystemTime::now())?;
-        let image = engine.image(&sandbox.image).await?.unwrap_or_default();
+        let image =
+            engine.image_for(&sandbox.image, record.settings.platform()).await?.unwrap_or_default();
         let is_deep = image.layers() >= FLATTEN_AT_LAYERS;
-        // Podman shows a `VOLUME` on the image alone.
-        let volumes = image.config.volumes.into_keys().chain(sandbox.volumes.clone());
+        let volumes = image.config.volumes.into_keys();
         record.leave_out(spec::mounted_paths(&record.settings).into_iter().chain(volumes))?;
         // The engine lets a second commit start, and unpauses the container under it when the first ends.
         let hold = match sandbox.state {

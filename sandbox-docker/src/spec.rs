@@ -4,15 +4,14 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
-    MountVolumeOptions,
 };
 use sandbox_core::manifest::{self, MountAccess};
-use sandbox_core::{Feature, Manifest, Result, SandboxPath};
-use sandbox_link::{GUEST_FOLDER, GUEST_PATH, init_arguments};
+use sandbox_core::{ErrorKind, Feature, Manifest, Result, SandboxError, SandboxPath};
+use sandbox_link::{GUEST_PATH, init_arguments};
 
 use crate::client::Backend;
 use crate::launch::Plan;
-use crate::names::{self, GUEST_LABEL, RECORD_LABEL, SOURCE_LABEL};
+use crate::names::{self, RECORD_LABEL, SOURCE_LABEL};
 use crate::owner::Owner;
 
 impl Backend {
@@ -43,8 +42,8 @@ impl Backend {
             nano_cpus: limits.cpus.map(|cpus| (cpus * 1e9) as i64),
             pids_limit: enforces(Feature::PidsLimit).then(|| limits.pids_or_default().into()),
             readonly_rootfs: Some(manifest.read_only_root()),
-            mounts: Some(self.mounts(plan)),
-            tmpfs: Some(tmpfs(manifest, owner)),
+            mounts: Some(self.mounts(manifest)?),
+            tmpfs: Some(self.tmpfs(manifest, owner)),
             ipc_mode: Some("private".into()),
             init: Some(false),
             runtime: self.runtime.clone(),
@@ -52,6 +51,7 @@ impl Backend {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
+        let host_config = self.with_guest(host_config, MountAccess::ReadOnly);
         Ok(ContainerCreateBody {
             hostname: Some("sandbox".into()),
             user: manifest.user().map(Into::into),
@@ -80,25 +80,8 @@ impl Backend {
         }
     }
 
-    /// The engine makes the volume if it is missing.
-    pub(crate) fn guest_mount(&self, access: MountAccess) -> Mount {
-        Mount {
-            typ: Some(MountType::VOLUME),
-            source: Some(self.guest_volume()),
-            target: Some(GUEST_FOLDER.into()),
-            read_only: Some(access == MountAccess::ReadOnly),
-            volume_options: Some(MountVolumeOptions {
-                // Or an image could put a guest of its own in the volume that all sandboxes share.
-                no_copy: Some(true),
-                labels: Some([(GUEST_LABEL.into(), self.guest.id().into())].into()),
-                ..MountVolumeOptions::default()
-            }),
-            ..Mount::default()
-        }
-    }
-
-    fn mounts(&self, plan: &Plan<'_>) -> Vec<Mount> {
-        let binds = plan.manifest.mounts().iter().filter_map(|mount| match mount {
+    fn mounts(&self, manifest: &Manifest) -> Result<Vec<Mount>> {
+        let binds = manifest.mounts().iter().filter_map(|mount| match mount {
             manifest::Mount::Bind { source, path, access, .. } => Some(Mount {
                 typ: Some(MountType::BIND),
                 source: Some(source.to_string_lossy().into()),
@@ -109,12 +92,46 @@ impl Backend {
             _ => None,
         });
         // An anonymous volume starts with what the image has there, and goes with the container.
-        let workspace = needs_workspace_volume(plan.manifest).then(|| Mount {
+        let workspace = needs_workspace_volume(manifest).then(|| Mount {
             typ: Some(MountType::VOLUME),
-            target: Some(plan.manifest.workdir().into()),
+            target: Some(manifest.workdir().into()),
             ..Mount::default()
         });
-        binds.chain(workspace).chain([self.guest_mount(MountAccess::ReadOnly)]).collect()
+        let mounts: Vec<_> = binds.chain(workspace).collect();
+        let mut paths = mounts.iter().flat_map(|mount| mount.source.iter().chain(&mount.target));
+        match paths.find(|path| self.engine.is_podman() && path.contains([',', '"'])) {
+            Some(path) => Err(SandboxError::new(
+                ErrorKind::Unsupported,
+                "Podman would read a comma or a quote in a mount's path as the start of an option",
+            )
+            .with_subject(path)),
+            None => Ok(mounts),
+        }
+    }
+
+    fn tmpfs(&self, manifest: &Manifest, owner: Owner) -> HashMap<String, String> {
+        // The engine's default is `noexec`, and the runtime copies the mode of a folder that is already there.
+        let Owner { uid, gid } = owner;
+        let owned = match owner {
+            Owner::ROOT => String::new(),
+            // Podman refuses numbers, and has this for the container's user.
+            _ if self.engine.is_podman() => ",U".into(),
+            _ => format!(",uid={uid},gid={gid}"),
+        };
+        let options = format!("rw,exec,nosuid,nodev,mode=1777{owned}");
+        let is_taken = |path| {
+            manifest.workdir() == path || manifest.mounts().iter().any(|mount| mount.path() == path)
+        };
+        let tmp = (manifest.read_only_root() && !is_taken("/tmp"))
+            .then(|| ("/tmp".to_owned(), options.clone()));
+        let named = manifest.mounts().iter().filter_map(|mount| match mount {
+            manifest::Mount::Tmpfs { path, size: Some(size), .. } => {
+                Some((path.clone(), format!("{options},size={size}")))
+            }
+            manifest::Mount::Tmpfs { path, .. } => Some((path.clone(), options.clone())),
+            _ => None,
+        });
+        named.chain(tmp).collect()
     }
 }
 
@@ -132,24 +149,4 @@ pub(crate) fn needs_workspace_volume(manifest: &Manifest) -> bool {
 pub(crate) fn mounted_paths(manifest: &Manifest) -> Vec<String> {
     let implied = ["/tmp", manifest.workdir()].into_iter().filter(|_| manifest.read_only_root());
     manifest.mounts().iter().map(manifest::Mount::path).chain(implied).map(Into::into).collect()
-}
-
-fn tmpfs(manifest: &Manifest, owner: Owner) -> HashMap<String, String> {
-    // The engine's default is `noexec`, and the runtime copies the mode of a folder that is already there.
-    let Owner { uid, gid } = owner;
-    let owned = if owner == Owner::ROOT { String::new() } else { format!(",uid={uid},gid={gid}") };
-    let options = format!("rw,exec,nosuid,nodev,mode=1777{owned}");
-    let is_taken = |path| {
-        manifest.workdir() == path || manifest.mounts().iter().any(|mount| mount.path() == path)
-    };
-    let tmp = (manifest.read_only_root() && !is_taken("/tmp"))
-        .then(|| ("/tmp".to_owned(), options.clone()));
-    let named = manifest.mounts().iter().filter_map(|mount| match mount {
-        manifest::Mount::Tmpfs { path, size: Some(size), .. } => {
-            Some((path.clone(), format!("{options},size={size}")))
-        }
-        manifest::Mount::Tmpfs { path, .. } => Some((path.clone(), options.clone())),
-        _ => None,
-    });
-    named.chain(tmp).collect()
 }

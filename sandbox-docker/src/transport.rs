@@ -6,7 +6,7 @@ use bollard::container::LogOutput;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures::TryStreamExt;
-use sandbox_core::backend::SandboxRecord;
+use sandbox_core::backend::{SandboxRecord, random_id};
 use sandbox_core::{
     ErrorKind, Result, SandboxError, SandboxState, SessionHandle, SessionInfo, async_trait,
 };
@@ -47,6 +47,8 @@ impl Transport for Exec {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
+            // Podman looks for these even without a terminal, and cannot be told to use none.
+            detach_keys: Some(random_id().chars().map(String::from).collect::<Vec<_>>().join(",")),
             ..ExecConfig::default()
         };
         let exec = engine.call(engine.docker.create_exec(self.handle.id(), config)).await?;

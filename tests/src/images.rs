@@ -23,6 +23,8 @@ pub enum Image {
     FailingEntrypoint,
     /// Busybox without `/bin/sh`.
     NoShell,
+    /// Busybox with a program of its own where the guest goes.
+    PlantedGuest,
     /// Busybox with `USER 1000`.
     User1000,
     /// Busybox with `VOLUME /workspace`.
@@ -161,6 +163,11 @@ fn busybox(folder: &Path, image: Image) -> Result<PathBuf, String> {
                 format!("bin/{applet}"),
                 "busybox",
             )?;
+        }
+        if image == Image::PlantedGuest {
+            let script = b"#!/bin/sh\nexec sleep 600\n";
+            let mut header = header(EntryType::Regular, 0o755, script.len());
+            archive.append_data(&mut header, ".sandbox/guest", &script[..])?;
         }
         archive.finish()
     };

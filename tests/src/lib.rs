@@ -11,4 +11,6 @@ mod trial;
 
 pub use cluster::{Cluster, cluster_trial};
 pub use images::{Image, docker, docker_image};
-pub use trial::{DockerEnv, TestResult, docker_trial, fresh_namespace, unavailable};
+pub use trial::{
+    DockerEnv, TestResult, docker_trial, fresh_namespace, podman_host, podman_trial, unavailable,
+};

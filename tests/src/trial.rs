@@ -7,7 +7,7 @@ use sandbox_core::backend::random_id;
 use sandbox_core::manifest::ManifestBuilder;
 use sandbox_core::prelude::*;
 use sandbox_core::{GcOptions, Namespace};
-use sandbox_docker::DockerClient;
+use sandbox_docker::{DockerClient, DockerClientBuilder};
 
 use crate::{Image, docker_image};
 
@@ -23,17 +23,25 @@ pub struct DockerEnv {
     pub namespace: Namespace,
     /// The image that the test asked for.
     pub image: String,
+    /// The engine's address, unless it is the default one.
+    pub host: Option<String>,
 }
 
 impl DockerEnv {
     /// Connects in a fresh namespace.
     pub async fn connect(image: String) -> Result<Self, SandboxError> {
+        Self::connect_at(None, image).await
+    }
+
+    async fn connect_at(host: Option<String>, image: String) -> Result<Self, SandboxError> {
         let namespace = fresh_namespace();
-        Ok(Self {
-            client: DockerClient::builder().namespace(namespace.clone()).connect().await?,
-            namespace,
-            image,
-        })
+        let client = builder(host.as_deref(), &namespace).connect().await?;
+        Ok(Self { client, namespace, image, host })
+    }
+
+    /// The builder of another client like this one.
+    pub fn builder(&self) -> DockerClientBuilder {
+        builder(self.host.as_deref(), &self.namespace)
     }
 
     /// A manifest with the image.
@@ -54,6 +62,17 @@ impl DockerEnv {
             .await
             .map(drop)
     }
+}
+
+fn builder(host: Option<&str>, namespace: &Namespace) -> DockerClientBuilder {
+    let builder = DockerClient::builder().namespace(namespace.clone());
+    host.into_iter().fold(builder, |builder, host| builder.host(host))
+}
+
+/// The Podman socket that `scripts/podman-service` names, or the reason to ignore tests that need one.
+pub fn podman_host() -> Result<String, String> {
+    std::env::var("SANDBOX_TEST_PODMAN")
+        .map_err(|_| "no Podman socket: run the tests under scripts/podman-service".into())
 }
 
 /// A namespace that nothing else uses.
@@ -82,14 +101,38 @@ pub fn docker_trial<F>(
 where
     F: Future<Output = TestResult>,
 {
+    trial_on("docker", move || Ok((None, docker_image(image)?)), name, test)
+}
+
+/// A test that needs Podman and `image`.
+pub fn podman_trial<F>(
+    name: impl Into<String>,
+    image: Image,
+    test: impl FnOnce(DockerEnv) -> F + Send + 'static,
+) -> Trial
+where
+    F: Future<Output = TestResult>,
+{
+    let find =
+        move || podman_host().and_then(|host| Ok((Some(host.clone()), image.ensure(Some(&host))?)));
+    trial_on("podman", find, name, test)
+}
+
+/// `find` gives the engine's address and the image's name.
+fn trial_on<F: Future<Output = TestResult>>(
+    engine: &'static str,
+    find: impl FnOnce() -> Result<(Option<String>, String), String> + Send + 'static,
+    name: impl Into<String>,
+    test: impl FnOnce(DockerEnv) -> F + Send + 'static,
+) -> Trial {
     Trial::ignorable_test(name, move || {
-        let image = match docker_image(image) {
-            Ok(image) => image,
-            Err(reason) => return unavailable("docker", &reason),
+        let (host, image) = match find() {
+            Ok(found) => found,
+            Err(reason) => return unavailable(engine, &reason),
         };
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let env = runtime.block_on(DockerEnv::connect(image))?;
+        let env = runtime.block_on(DockerEnv::connect_at(host, image))?;
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             runtime.block_on(test(env.clone()))
         }));

@@ -112,6 +112,11 @@ impl Engine {
         &self.http.endpoint
     }
 
+    /// Whether the negotiated API is this one or later.
+    pub(crate) fn speaks(&self, api: (usize, usize)) -> bool {
+        self.version.negotiate().is_ok_and(|spoken| spoken >= api)
+    }
+
     pub(crate) fn is_podman(&self) -> bool {
         self.version.components.iter().any(|component| component.name.contains("Podman"))
     }

@@ -5,6 +5,9 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 /// The largest payload of one frame. Longer messages take several.
 pub const MAX_PAYLOAD: usize = 64 << 10;
 const HEADER: usize = 21;
+/// Ends every write, and can start no frame. Podman watches an exec's stdin for its detach keys, and
+/// holds back a last byte that could be their start, so a write must not end on a caller's byte.
+pub(super) const FILLER: u8 = 0xff;
 
 /// What a frame is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +90,9 @@ impl Frame {
 
     /// Takes one frame and its sender's count off `buffer`, if a whole one is there.
     pub fn decode(buffer: &mut BytesMut) -> Result<Option<(Self, u64)>, &'static str> {
-        let Some(mut header) = buffer.get(..HEADER) else { return Ok(None) };
+        let filler = usize::from(buffer.first() == Some(&FILLER));
+        let start = filler + HEADER;
+        let Some(mut header) = buffer.get(filler..start) else { return Ok(None) };
         let length = header.get_u32() as usize;
         let kind =
             *FrameKind::ALL.get(usize::from(header.get_u8())).ok_or("an unknown kind of frame")?;
@@ -96,10 +101,10 @@ impl Frame {
             return Err("an oversized frame");
         }
         // A copy, or one small unread frame would pin a whole read buffer.
-        let Some(payload) = buffer.get(HEADER..HEADER + length).map(Bytes::copy_from_slice) else {
+        let Some(payload) = buffer.get(start..start + length).map(Bytes::copy_from_slice) else {
             return Ok(None);
         };
-        buffer.advance(HEADER + length);
+        buffer.advance(start + length);
         Ok(Some((Self { kind, stream, payload }, received)))
     }
 }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::frame::FILLER;
 use super::{VERSION, decode, encode};
 
 const MAGIC: [u8; 4] = *b"SBXG";
@@ -52,10 +53,8 @@ pub async fn write_greeting(
     message: &impl Serialize,
 ) -> io::Result<()> {
     let body = encode(message).ok_or(io::ErrorKind::InvalidData)?;
-    pipe.write_all(
-        &[&MAGIC[..], &VERSION.to_be_bytes(), &(body.len() as u32).to_be_bytes(), &body].concat(),
-    )
-    .await?;
+    let (version, length) = (VERSION.to_be_bytes(), (body.len() as u32).to_be_bytes());
+    pipe.write_all(&[&MAGIC[..], &version, &length, &body, &[FILLER]].concat()).await?;
     pipe.flush().await
 }
 

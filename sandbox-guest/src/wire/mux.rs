@@ -11,6 +11,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
+use super::frame::FILLER;
 use super::stream::Inbox;
 use super::{Frame, FrameKind, Stream};
 
@@ -157,6 +158,7 @@ impl Mux {
                 self.0.writable.notified().await;
                 continue;
             }
+            buffer.push(FILLER);
             write.write_all(&buffer).await?;
             write.flush().await?;
             if said_bye {

@@ -1,4 +1,4 @@
-//! The conformance suite on busybox as root, on Debian as another user, and on Podman.
+//! The conformance suite on busybox as root, and on Debian as another user.
 
 use libtest_mimic::Trial;
 use sandbox_core::Manifest;
@@ -34,35 +34,10 @@ pub(super) fn trials() -> Vec<Trial> {
         ),
         _ => suite,
     });
-    suites.into_iter().chain([podman()]).flat_map(Conformance::trials).collect()
+    suites.into_iter().flat_map(Conformance::trials).collect()
 }
 
-/// Runs on the Podman socket that `scripts/podman-service` names in `SANDBOX_TEST_PODMAN`.
-fn podman() -> Conformance {
-    let host = || {
-        std::env::var("SANDBOX_TEST_PODMAN")
-            .map_err(|_| "SANDBOX_TEST_PODMAN names no Podman socket".to_owned())
-    };
-    let image = move |image: Image| image.ensure(Some(&host()?));
-    let connect = move |namespace, policy| {
-        DockerClient::builder()
-            .host(host().unwrap_or_default())
-            .namespace(namespace)
-            .policy(policy)
-            .connect()
-    };
-    Conformance::new("podman", connect)
-        .images(move |kind| image(special(kind)?))
-        .manifest_with(move || {
-            Manifest::builder()
-                .image(image(Image::Busybox)?)
-                .build()
-                .map_err(|error| error.to_string())
-        })
-        .skip_slow()
-}
-
-fn special(kind: SpecialImage) -> Result<Image, String> {
+pub(super) fn special(kind: SpecialImage) -> Result<Image, String> {
     match kind {
         SpecialImage::FailingEntrypoint => Ok(Image::FailingEntrypoint),
         SpecialImage::NoShell => Ok(Image::NoShell),

@@ -5,10 +5,11 @@ use std::time::Duration;
 use sandbox_core::FileAccess;
 use sandbox_core::prelude::*;
 use sandbox_docker::DockerClient;
+use sandbox_link::GuestBinary;
 use sandbox_tests::{DockerEnv, TestResult};
 
 use super::proxy::Proxy;
-use super::{kind, stdout};
+use super::{cli_at, kind, stdout};
 
 trials![
     a_process_from_inside_is_never_a_client on Debian,
@@ -17,6 +18,7 @@ trials![
     a_folder_of_the_image_can_be_renamed_and_removed,
     a_file_of_the_image_that_is_replaced_and_removed_stays_gone,
     a_wrong_prebuilt_guest_is_named,
+    an_image_cannot_supply_the_guest on PlantedGuest,
 ];
 
 async fn a_process_from_inside_is_never_a_client(env: DockerEnv) -> TestResult {
@@ -156,7 +158,25 @@ async fn a_wrong_prebuilt_guest_is_named(_: DockerEnv) -> TestResult {
             "{error:?}"
         );
     }
-    let error = sandbox_link::GuestBinary::load("riscv64", None).unwrap_err();
+    let error = GuestBinary::load("riscv64", None).unwrap_err();
     assert!(error.hint().unwrap().contains("SANDBOX_GUEST"), "{error:?}");
     Ok(())
+}
+
+/// A guest with a few more bytes has a volume of its own, which is still empty.
+pub(super) async fn an_image_cannot_supply_the_guest(env: DockerEnv) -> TestResult {
+    let (host, file) = (env.host.as_deref(), tempfile::NamedTempFile::new()?);
+    let architecture = cli_at(host, &["version", "-f={{.Server.Arch}}"]).await?;
+    let usual = GuestBinary::load(&architecture, None)?;
+    std::fs::write(&file, [usual.bytes(), env.namespace.as_str().as_bytes()].concat())?;
+    let id = GuestBinary::load(&architecture, Some(file.path()))?.id().to_owned();
+
+    let client = env.builder().guest(file.path()).connect().await?;
+    let sandbox = client.sandbox(&env.manifest().build()?);
+    assert_eq!(stdout(&sandbox, "echo ok").await?, "ok\n");
+    sandbox.close().await?;
+    let filter = format!("--filter=label=sandbox.guest={id}");
+    let volume = cli_at(host, &["volume", "ls", "-q", &filter]).await?;
+    assert_eq!(volume, format!("sandbox-guest_{id}"));
+    cli_at(host, &["volume", "rm", &volume]).await.map(drop)
 }

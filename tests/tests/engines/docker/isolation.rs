@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandbox_core::manifest::Network;
 use sandbox_core::prelude::*;
 use sandbox_docker::DockerClient;
-use sandbox_tests::{DockerEnv, TestResult};
+use sandbox_tests::{DockerEnv, Image, TestResult};
 
 use super::{cli, kind, stdout};
 
@@ -108,7 +108,7 @@ async fn a_runtime_can_be_chosen(env: DockerEnv) -> TestResult {
     Ok(())
 }
 
-async fn a_named_user_owns_the_workspace_and_an_unknown_one_is_refused(
+pub(super) async fn a_named_user_owns_the_workspace_and_an_unknown_one_is_refused(
     env: DockerEnv,
 ) -> TestResult {
     for read_only in [false, true] {
@@ -125,6 +125,10 @@ async fn a_named_user_owns_the_workspace_and_an_unknown_one_is_refused(
         );
         sandbox.close().await?;
     }
+    let on_volume = env.manifest().image(Image::WorkspaceVolume.ensure(env.host.as_deref())?);
+    let sandbox = env.client.sandbox(&on_volume.user("app").build()?);
+    assert_eq!(stdout(&sandbox, "touch f; stat -c %u:%g .").await?, "1000:1000\n");
+    sandbox.close().await?;
     assert_eq!(
         kind(env.client.provision(&env.manifest().user("nobody-here").build()?).await),
         Some(ErrorKind::InvalidInput)

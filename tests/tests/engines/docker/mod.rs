@@ -21,6 +21,7 @@ mod guest;
 mod isolation;
 mod outside;
 mod own_engine;
+mod podman;
 mod proxy;
 mod pulls;
 mod remote;
@@ -47,6 +48,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         remote::trials,
         snapshots::trials,
         conformance::trials,
+        podman::trials,
     ];
     groups.iter().flat_map(|trials| trials()).collect()
 }

@@ -82,6 +82,7 @@ impl OwnEngine {
 
     async fn leaves_nothing(&self, client: &DockerClient) -> TestResult {
         sandbox_tests::DockerEnv {
+            host: Some(self.host.clone()),
             client: client.clone(),
             namespace: Namespace::default(),
             image: String::new(),

@@ -13,7 +13,11 @@ use tokio::net::TcpListener;
 use super::proxy::{Proxy, Treatment, read_head};
 use super::{child, cli, kind};
 
-trials![a_missing_image_is_pulled_with_the_users_login, an_error_in_the_body_of_a_pull_is_an_error];
+trials![
+    a_missing_image_is_pulled_with_the_users_login,
+    an_error_in_the_body_of_a_pull_is_an_error,
+    a_new_engine_is_asked_for_the_wanted_platforms_image,
+];
 
 /// `me:pw`.
 const LOGIN: &str = "bWU6cHc=";
@@ -149,5 +153,31 @@ async fn an_error_in_the_body_of_a_pull_is_an_error(env: DockerEnv) -> TestResul
     }
     answer("{\"status\":\"Pulling\"}\n");
     assert_eq!(kind(client.provision(&manifest).await), Some(ErrorKind::ImageNotFound));
+    Ok(())
+}
+
+/// The proxy stands in for an engine of API 1.49, up to the point where it would create a container.
+async fn a_new_engine_is_asked_for_the_wanted_platforms_image(env: DockerEnv) -> TestResult {
+    let (proxy, architecture) =
+        (Proxy::start().await?, cli(&["version", "-f={{.Server.Arch}}"]).await?);
+    proxy.set(move |head| {
+        let image = |architecture| json!({"Id": "a", "Os": "linux", "Architecture": architecture});
+        let (status, body) = match head.split(' ').nth(1).unwrap_or_default() {
+            "/version" => (200, json!({"ApiVersion": "1.49", "Os": "linux", "Arch": architecture})),
+            "/v1.49/info" => (200, json!({})),
+            "/v1.49/images/both/json" => (200, image("amd64")),
+            path if path.starts_with("/v1.49/images/both/json?platform=")
+                && path.contains("%22architecture%22%3A%22s390x%22") =>
+            {
+                (200, image("s390x"))
+            }
+            path => (400, json!({"message": path})),
+        };
+        Treatment::Answer(status, body.to_string())
+    });
+    let manifest = Manifest::builder().image("both").platform("linux/s390x").build()?;
+    let error =
+        env.builder().host(proxy.host()).connect().await?.provision(&manifest).await.unwrap_err();
+    assert!(error.message().contains("/containers/create"), "{error:?}");
     Ok(())
 }
