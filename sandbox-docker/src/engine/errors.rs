@@ -16,6 +16,10 @@ const CALLERS_FAULTS: [&str; 9] = [
     "max depth exceeded",
 ];
 
+/// Podman answers 500 with these when what it was asked about is removed meanwhile.
+const VANISHED: [&str; 4] =
+    ["no such container", "no such volume", "has already been removed", "image not known"];
+
 pub(crate) fn convert(error: Error) -> SandboxError {
     match error {
         Error::DockerResponseServerError { status_code, message } => refusal(status_code, &message),
@@ -38,6 +42,7 @@ pub(crate) fn refusal(status: u16, message: &str) -> SandboxError {
         401 | 403 => ErrorKind::PermissionDenied,
         404 => ErrorKind::NotFound,
         409 => ErrorKind::Conflict,
+        _ if VANISHED.iter().any(|words| lower.contains(words)) => ErrorKind::NotFound,
         _ if lower.contains("already in use") => ErrorKind::Conflict,
         _ if CALLERS_FAULTS.iter().any(|fault| lower.contains(fault)) => ErrorKind::InvalidInput,
         _ => ErrorKind::Unavailable,
@@ -59,5 +64,17 @@ impl<T> Absent<T> for Result<T> {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             found => found.map(Some),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_that_podman_removes_during_a_request_is_absent() {
+        let message = "container cd70 does not exist in database: no such container";
+        assert_eq!(refusal(500, message).kind(), ErrorKind::NotFound);
+        assert_eq!(refusal(500, "database is locked").kind(), ErrorKind::Unavailable);
     }
 }

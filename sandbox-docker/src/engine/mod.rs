@@ -23,6 +23,7 @@ use http::Http;
 
 /// Docker 20.10, and the oldest that Podman offers.
 const OLDEST_API: (usize, usize) = (1, 40);
+const LIST_ATTEMPTS: usize = 5;
 const MAX_JSON_BYTES: usize = 256 << 20;
 
 /// What an engine says of itself.
@@ -153,7 +154,14 @@ impl Engine {
     /// The same for a listing, filtered by one label.
     pub(crate) async fn list<T: DeserializeOwned>(&self, path: &str, label: &str) -> Result<T> {
         let filters = serde_json::json!(HashMap::from([("label", [label])])).to_string();
-        self.get(&format!("{path}{}", query(&[("filters", &filters)]))).await
+        let path = format!("{path}{}", query(&[("filters", &filters)]));
+        // Podman fails a whole listing when any item, even someone else's, is removed during it.
+        for _ in 1..LIST_ATTEMPTS {
+            if let Some(listed) = self.get(&path).await.or_absent()? {
+                return Ok(listed);
+            }
+        }
+        self.get(&path).await
     }
 
     /// Sends a request that has no body, and returns the body of a good answer.

@@ -27,6 +27,8 @@ pub(super) fn trials() -> Vec<Trial> {
         Image::Busybox,
         killed,
     )];
+    let listing = "docker::faults::a_listing_outlasts_a_removal_during_it";
+    trials.push(docker_trial(listing, Image::Busybox, removal_during_a_listing));
     for fault in [Fault::Hang, Fault::Error500, Fault::LostAnswer, Fault::DroppedFuture] {
         // A fork is a snapshot and resumes, so only the cheapest fault is tried on it as well.
         for call in CALLS.into_iter().chain(matches!(fault, Fault::Error500).then_some("fork")) {
@@ -38,6 +40,20 @@ pub(super) fn trials() -> Vec<Trial> {
         }
     }
     trials
+}
+
+/// The proxy gives Podman's answer to that race.
+async fn removal_during_a_listing(env: DockerEnv) -> TestResult {
+    let (proxy, mut failures) = (Proxy::start().await?, 0..2);
+    let client = env.builder().host(proxy.host()).connect().await?;
+    let handle = client.provision(&env.manifest().build()?).await?;
+    proxy.set(move |head| match head.contains("/containers/json") && failures.next().is_some() {
+        true => Treatment::Answer(500, r#"{"message":"container 1: no such container"}"#.into()),
+        false => Treatment::Pass,
+    });
+    let listed: Vec<_> = client.sandboxes().await?.into_iter().map(|info| info.handle).collect();
+    assert_eq!(listed, [handle]);
+    Ok(())
 }
 
 /// A sandbox and a snapshot that both hold an acknowledged write.
