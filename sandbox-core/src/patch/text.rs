@@ -39,6 +39,14 @@ impl Patcher {
     }
 
     pub(super) fn apply(&mut self, content: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>> {
+        let is_utf16 =
+            matches!(content, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) && content.contains(&0);
+        // Only a diff of the raw bytes has NULs, and any other would ruin such a file.
+        let is_text = |hunk: &Hunk| hunk.lines.iter().all(|line| !line.text.contains(&0));
+        if is_utf16 && !hunks.is_empty() && hunks.iter().all(is_text) {
+            return Err(SandboxError::invalid("the file is in UTF-16, which hunks cannot change")
+                .with_hint("convert it with `iconv`, or change it in another way"));
+        }
         // Nobody sees a byte order mark, so only a hunk that has one can change it.
         let mut lines = hunks.iter().flat_map(|hunk| &hunk.lines);
         let hidden = content.starts_with(BOM) && !lines.any(|line| line.text.starts_with(BOM));
