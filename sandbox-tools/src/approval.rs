@@ -20,7 +20,7 @@ pub struct ApprovalRequest {
     pub arguments: Value,
     /// Where it would run.
     pub sandbox: SessionHandle,
-    /// The call's [digest](crate::Call::digest), which is what gets approved.
+    /// The call's [digest](crate::ToolCall::digest), which is what gets approved.
     pub digest: Digest,
     /// Why the policy asks.
     pub reason: String,

@@ -22,8 +22,15 @@ const SYNONYMS: &[&[&str]] = &[
     &["glob", "include"],
 ];
 
-/// Remarks for a human that models add by habit, and that change nothing.
-const REMARKS: &[&str] = &["description", "justification", "explanation"];
+/// What models add by habit, for a human or for another harness. It changes nothing here.
+const REMARKS: &[&str] = &[
+    "description",
+    "justification",
+    "explanation",
+    "sandbox_permissions",
+    "prefix_rule",
+    "detail",
+];
 
 pub(crate) fn normalise(arguments: Value, schema: &Value) -> Result<Value> {
     let no_properties = Map::new();
@@ -56,7 +63,7 @@ pub(crate) fn normalise(arguments: Value, schema: &Value) -> Result<Value> {
             }
             continue;
         };
-        if value.is_null() && !required.contains(&name.as_str()) {
+        if is_absent(&value, property) && !required.contains(&name.as_str()) {
             continue;
         }
         let value = coerce(value, property)
@@ -79,6 +86,12 @@ pub(crate) fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> 
     let scored = known.map(|name| (strsim::jaro_winkler(&given, &name.to_lowercase()), name));
     let best = scored.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0));
     best.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
+}
+
+/// Where no text is wanted, models also write an empty string or the word for null.
+fn is_absent(value: &Value, schema: &Value) -> bool {
+    let is_no_text = schema["type"].as_str().is_some_and(|kind| kind != "string");
+    value.is_null() || is_no_text && matches!(value.as_str(), Some("" | "null" | "None"))
 }
 
 fn fields(arguments: Value, required: &[&str]) -> Result<Map<String, Value>, String> {
@@ -123,7 +136,8 @@ fn coerce(value: Value, schema: &Value) -> Result<Value, String> {
     }
     let Some(kind) = schema["type"].as_str() else { return Ok(value) };
     let value = match (kind, value) {
-        ("string", number @ Value::Number(_)) => number.to_string().into(),
+        // How a fraction was spelled is lost: 3.10 would become 3.1.
+        ("string", Value::Number(number)) if !number.is_f64() => number.to_string().into(),
         ("string", value) => value,
         ("boolean", Value::String(text)) => text.trim().to_lowercase().parse().unwrap_or_default(),
         (_, Value::String(text)) => text.parse().unwrap_or_default(),
@@ -145,6 +159,9 @@ fn coerce(value: Value, schema: &Value) -> Result<Value, String> {
         }
         ("array", _) => Err("an array".to_owned()),
         ("object", value) if !value.is_object() => Err("an object".to_owned()),
+        ("object", value) => {
+            normalise(value, schema).map_err(|error| format!("a valid object: {}", error.message()))
+        }
         ("string", value) if !value.is_string() => Err("a string".to_owned()),
         ("number", value) if !value.is_number() => Err("a number".to_owned()),
         ("boolean", value) if !value.is_boolean() => Err("true or false".to_owned()),

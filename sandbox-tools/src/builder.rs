@@ -1,6 +1,7 @@
 //! Chooses a toolset's tools and rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -68,17 +69,41 @@ impl FromStr for Scope {
 }
 
 /// Builds a [`Toolset`].
+///
+/// ```
+/// use sandbox_core::prelude::*;
+/// use sandbox_tools::{JsonLines, Scope, Toolset};
+///
+/// # let sandbox = sandbox_local_fake::FakeClient::new().sandbox(&Manifest::default());
+/// let tools = Toolset::builder(&sandbox)
+///     .scope(Scope::ReadOnly)
+///     .rename("Grep", "search")
+///     .audit(JsonLines::new(std::io::stderr()))
+///     .build()?;
+/// assert!(tools.names().eq(["Read", "List", "Glob", "search"]));
+/// # Ok::<(), SandboxError>(())
+/// ```
 #[must_use]
 pub struct ToolsetBuilder {
     session: Arc<dyn SandboxSession>,
     style: Style,
     scope: Scope,
     added: Vec<Arc<dyn Tool>>,
-    removed: Vec<String>,
+    removed: BTreeSet<String>,
     renames: BTreeMap<String, String>,
     policy: Option<Box<dyn ToolPolicy>>,
     audit: Option<Box<dyn AuditSink>>,
     isolated_by: Option<String>,
+}
+
+impl fmt::Debug for ToolsetBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { style, scope, .. } = self;
+        f.debug_struct("ToolsetBuilder")
+            .field("style", style)
+            .field("scope", scope)
+            .finish_non_exhaustive()
+    }
 }
 
 impl ToolsetBuilder {
@@ -109,9 +134,9 @@ impl ToolsetBuilder {
         self
     }
 
-    /// Leaves out one of the style's tools, whose name another may then take.
+    /// Leaves out a tool. If it is one of the style's, an added tool may take its name.
     pub fn without(mut self, name: impl Into<String>) -> Self {
-        self.removed.push(name.into());
+        self.removed.insert(name.into());
         self
     }
 
@@ -153,7 +178,7 @@ impl ToolsetBuilder {
     /// A backend that runs real commands without isolation is `NotAllowed`, unless it is
     /// [isolated elsewhere](Self::isolated_elsewhere). A bad, repeated or unknown name is `InvalidInput`.
     pub fn build(self) -> Result<Toolset> {
-        let Self { session, style, scope, added, removed, renames, policy, audit, isolated_by } =
+        let Self { session, style, scope, mut added, removed, renames, policy, audit, isolated_by } =
             self;
         let capabilities = &session.info().capabilities;
         let isolated_by = isolated_by.filter(|label| !label.trim().is_empty());
@@ -170,7 +195,11 @@ impl ToolsetBuilder {
         if let Some(name) = removed.iter().chain(renames.0.keys()).find(|name| !is_known(name)) {
             return Err(invalid("the toolset has no such tool").with_subject(name));
         }
-        tools.retain(|tool| !removed.iter().any(|name| name == tool.name()));
+        for name in &removed {
+            let is_built_in = tools.iter().any(|tool| tool.name() == name);
+            let from = if is_built_in { &mut tools } else { &mut added };
+            from.retain(|tool| tool.name() != name);
+        }
         tools.retain(|tool| match scope {
             Scope::Shell => tool.effect() == Effect::Execute,
             Scope::Files => tool.effect() != Effect::Execute,

@@ -5,6 +5,7 @@ mod bash;
 mod checkpoints;
 mod commands;
 mod edit;
+mod encoding;
 mod find;
 mod openai;
 mod process;

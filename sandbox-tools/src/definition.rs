@@ -7,7 +7,7 @@ use crate::{Effect, schema};
 /// What a model is told about one tool.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Definition {
+pub struct ToolDefinition {
     /// The name to call it by.
     pub name: String,
     /// What it does.
@@ -38,7 +38,7 @@ pub enum Format {
     Mcp,
 }
 
-impl Definition {
+impl ToolDefinition {
     /// This definition in a provider's shape.
     pub fn export(&self, format: Format) -> Value {
         let Self { name, description, schema, effect } = self;

@@ -37,9 +37,9 @@ mod toolset;
 pub use approval::{Approval, ApprovalRequest};
 pub use audit::{AuditSink, JsonLines};
 pub use builder::{Scope, Style, ToolsetBuilder};
-pub use definition::{Definition, Format};
+pub use definition::{Format, ToolDefinition};
 pub use output::{Image, ToolOutput};
-pub use policy::{Call, Decision, ToolPolicy};
+pub use policy::{Decision, ToolCall, ToolPolicy};
 pub use schema::schema_for;
 pub use schemars;
 pub use skills::{Skill, Skills};
@@ -64,8 +64,10 @@ pub mod limits {
     pub const MATCHES: usize = 200;
     /// The largest image, which is 5 MiB in base64.
     pub const IMAGE_BYTES: usize = (5 << 20) / 4 * 3;
-    /// The largest file that can be edited.
-    pub const EDIT_BYTES: u64 = 16 << 20;
+    /// The most pixels along a side of a PNG.
+    pub const IMAGE_SIDE_PIXELS: u32 = 8_000;
+    /// The largest file that can be edited, and the largest in UTF-16 that can be read.
+    pub const EDIT_BYTES: usize = 16 << 20;
     /// The longest that a model can have one call wait, unless `command_timeout` is longer.
     pub const WAIT: Duration = Duration::from_secs(600);
 }

@@ -1,6 +1,6 @@
 //! Keeps secrets out of text that has been numbered, quoted or cut.
 
-use sandbox_core::Secrets;
+use sandbox_core::{SandboxError, Secrets};
 use serde_json::Value;
 
 /// A shorter part of a secret says little, and would match innocent text.
@@ -17,7 +17,15 @@ impl Mask {
             let lines = lines.filter(|(_, line)| value.contains('\n') && line.len() >= 8);
             let lines =
                 lines.map(move |(at, line)| (format!("{name}, line {}", at + 1), line.to_owned()));
-            lines.chain([(name.to_owned(), value.to_owned())])
+            let quoted = Value::from(value).to_string();
+            let escaped = Some(&quoted[1..quoted.len() - 1]).filter(|escaped| *escaped != value);
+            // A start too short to be held back has gone out with the read before.
+            let rest = value
+                .get(value.ceil_char_boundary(TELLING_BYTES - 1)..)
+                .filter(|rest| rest.len() >= 8);
+            let others = [("", Some(value)), (", escaped", escaped), (", in part", rest)];
+            let others = others.map(|(how, form)| Some((format!("{name}{how}"), form?.to_owned())));
+            lines.chain(others.into_iter().flatten())
         });
         Self(forms.collect())
     }
@@ -33,8 +41,37 @@ impl Mask {
             Value::Object(fields) => {
                 fields.into_iter().map(|(key, value)| (self.text(&key), self.json(value))).collect()
             }
+            Value::Number(number) => {
+                let digits = number.to_string();
+                let is_secret = digits.len() >= TELLING_BYTES
+                    && self.0.expose().any(|(_, value)| value == digits);
+                if is_secret { self.text(&digits).into() } else { number.into() }
+            }
             other => other,
         }
+    }
+
+    /// An added tool's error may quote anything.
+    pub(crate) fn error(&self, error: SandboxError) -> SandboxError {
+        let whole = format!("{error:#}");
+        let masked = self.text(&whole);
+        if masked == whole { error } else { SandboxError::new(error.kind(), masked) }
+    }
+
+    /// A terminal's rows as text in which no secret is wrapped, or cut by the top or the bottom.
+    pub(crate) fn screen(&self, rows: &[String]) -> String {
+        let flat = rows.concat();
+        let places = self.0.expose().flat_map(|(_, value)| flat.match_indices(value));
+        let mut inside: Vec<_> = places.map(|(at, value)| at + 1..at + value.len()).collect();
+        inside.push(1..flat.len() - self.after_cut(&flat).len());
+        inside.push(self.before_cut(&flat).len() + 1..flat.len());
+        let (mut text, mut at) = (String::new(), 0);
+        for row in rows {
+            at += row.len();
+            text += row;
+            text.extend((!inside.iter().any(|secret| secret.contains(&at))).then_some('\n'));
+        }
+        self.before_cut(self.after_cut(self.text(&text).trim_end())).to_owned()
     }
 
     /// `text` without the start of a secret whose rest was cut off.
@@ -42,12 +79,12 @@ impl Mask {
         &text[..text.len() - self.unfinished(text.as_bytes())]
     }
 
-    /// How many of the last bytes may be the start of a secret.
+    /// How many of the last bytes may be the start of a secret, or all of one.
     pub(crate) fn unfinished(&self, bytes: &[u8]) -> usize {
         let starts = self
             .0
             .expose()
-            .flat_map(|(_, value)| (0..value.len()).filter_map(|at| value.get(..at)));
+            .flat_map(|(_, value)| (0..=value.len()).filter_map(|at| value.get(..at)));
         longest(starts.filter(|start| bytes.ends_with(start.as_bytes())))
     }
 
@@ -56,7 +93,7 @@ impl Mask {
         let ends = self
             .0
             .expose()
-            .flat_map(|(_, value)| (1..value.len()).filter_map(|at| value.get(at..)));
+            .flat_map(|(_, value)| (0..value.len()).filter_map(|at| value.get(at..)));
         &text[longest(ends.filter(|end| text.starts_with(end)))..]
     }
 
@@ -76,6 +113,34 @@ fn longest<'a>(parts: impl Iterator<Item = &'a str>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn mask(value: &str) -> Mask {
+        Mask::new(&[("A".to_owned(), value.to_owned())].into_iter().collect())
+    }
+
+    #[test]
+    fn a_secret_that_ends_as_it_starts_is_not_halved_by_a_cut_beside_it() {
+        let mask = mask("abcd-key-abcd");
+        assert_eq!(mask.before_cut("x abcd-key-abcd"), "x ");
+        assert_eq!(mask.after_cut("abcd-key-abcd y"), " y");
+    }
+
+    #[test]
+    fn a_secret_is_masked_as_a_number_in_json_text_and_without_its_first_bytes() {
+        assert_eq!(
+            mask("424242").json(serde_json::json!([424_242, 1])).to_string(),
+            r#"["[secret A]",1]"#
+        );
+        assert_eq!(mask(r#"pa"ss"#).text(r#"{"a":"pa\"ss"}"#), r#"{"a":"[secret A, escaped]"}"#);
+        assert_eq!(mask("canary-7777").text("ary-7777"), "[secret A, in part]");
+    }
+
+    #[test]
+    fn a_screen_shows_no_secret_that_wraps_or_is_partly_off_it() {
+        let rows =
+            ["y-77", "77", "a=ca", "nary", "-777", "7", "", "b=ca", "nary", ""].map(String::from);
+        assert_eq!(mask("canary-7777").screen(&rows), "\na=[secret A]\n\nb=");
+    }
 
     #[test]
     fn neither_a_cut_nor_line_numbers_let_a_secret_through() {

@@ -9,7 +9,7 @@ use crate::Effect;
 /// A call exactly as it would run: by the tool's present name, with normalised arguments.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Call {
+pub struct ToolCall {
     /// The tool.
     pub tool: String,
     /// Its arguments, under the schema's names and with the schema's types. Secrets are not masked.
@@ -20,7 +20,7 @@ pub struct Call {
     pub sandbox: SessionHandle,
 }
 
-impl Call {
+impl ToolCall {
     /// The hash of the tool, the arguments and the sandbox.
     pub fn digest(&self) -> Digest {
         Digest::of(json!([self.sandbox, self.tool, self.arguments]).to_string().as_bytes())
@@ -40,16 +40,27 @@ pub enum Decision {
     Ask(String),
 }
 
-/// Decides on every call before it runs. Any `Fn(&Call) -> Decision` is one.
+/// Decides on every call before it runs. Any `Fn(&ToolCall) -> Decision` is one.
+///
+/// ```
+/// use sandbox_tools::{Decision, Effect, ToolCall, ToolsetBuilder};
+///
+/// fn careful(builder: ToolsetBuilder) -> ToolsetBuilder {
+///     builder.policy(|call: &ToolCall| match call.effect {
+///         Effect::Read => Decision::Allow,
+///         _ => Decision::Ask("it may change files".into()),
+///     })
+/// }
+/// ```
 #[async_trait]
 pub trait ToolPolicy: Send + Sync {
     /// The decision. It may take its time, to ask a person or another model.
-    async fn decide(&self, call: &Call) -> Decision;
+    async fn decide(&self, call: &ToolCall) -> Decision;
 }
 
 #[async_trait]
-impl<F: Fn(&Call) -> Decision + Send + Sync> ToolPolicy for F {
-    async fn decide(&self, call: &Call) -> Decision {
+impl<F: Fn(&ToolCall) -> Decision + Send + Sync> ToolPolicy for F {
+    async fn decide(&self, call: &ToolCall) -> Decision {
         self(call)
     }
 }

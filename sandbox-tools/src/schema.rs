@@ -65,15 +65,23 @@ fn simplify(schema: &mut Map<String, Value>) {
     }
 }
 
+/// The keywords that OpenAI's strict mode takes. It rejects the whole request over another.
+const STRICT_KEYWORDS: &str = "type title description enum const anyOf properties required \
+    additionalProperties items minItems maxItems pattern minimum maximum exclusiveMinimum \
+    exclusiveMaximum multipleOf";
+
 /// The form for OpenAI's strict mode, in which every field is required and an optional one may be
-/// null. A schema with an open object or an untyped value has no such form.
+/// null. A schema with an open object, an untyped value or another keyword has no such form.
 pub(crate) fn strict(schema: &Value) -> Option<Value> {
-    let (mut schema, mut possible) = (schema.clone(), true);
+    let (mut schema, mut possible) = (schema.clone(), schema.get("anyOf").is_none());
     visit(&mut schema, &mut |schema| {
         let is_object = schema.get("type").is_some_and(|it| it == "object");
         let is_closed = schema.get("additionalProperties").is_some_and(|it| it == false);
         let is_typed = schema.contains_key("type") || schema.contains_key("anyOf");
-        possible &= is_typed && is_object == is_closed && !schema.contains_key("oneOf");
+        let is_array = schema.get("type").is_some_and(|it| it == "array");
+        possible &= is_typed && is_object == is_closed;
+        possible &= is_array == schema.get("items").is_some_and(Value::is_object);
+        possible &= schema.keys().all(|key| STRICT_KEYWORDS.split(' ').any(|known| known == key));
         let required =
             schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
         let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };

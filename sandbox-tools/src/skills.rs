@@ -32,6 +32,16 @@ pub struct Skill {
 }
 
 /// The skills that were in a sandbox at one moment. Their text is as trustworthy as its files.
+///
+/// ```
+/// # use sandbox_core::prelude::*;
+/// use sandbox_tools::{Skills, Toolset};
+///
+/// # async fn demo(sandbox: &Sandbox) -> Result<(), SandboxError> {
+/// let skills = Skills::discover(sandbox).await?;
+/// let tools = Toolset::builder(sandbox).skills(skills).build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Skills(Vec<Skill>);
 

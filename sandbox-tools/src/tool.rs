@@ -1,20 +1,21 @@
 //! What a tool is.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use sandbox_core::{ErrorKind, Result, SandboxError, SandboxSession, async_trait};
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::mask::Mask;
 use crate::{ToolOutput, schema_for};
 
 /// The most that a call can do to the sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effect {
@@ -71,6 +72,18 @@ impl ToolContext {
     /// The toolset's sandbox.
     pub fn session(&self) -> &Arc<dyn SandboxSession> {
         &self.session
+    }
+}
+
+impl fmt::Debug for ToolContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolContext").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for dyn Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tool").field(&self.name()).finish()
     }
 }
 

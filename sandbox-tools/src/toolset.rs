@@ -13,10 +13,25 @@ use crate::audit::Trail;
 use crate::builtin::Commands;
 use crate::mask::Mask;
 use crate::tool::{Renames, invalid};
-use crate::{Approval, ApprovalRequest, AuditSink, Call, Decision, Definition, Effect, Format};
+use crate::{
+    Approval, ApprovalRequest, AuditSink, Decision, Effect, Format, ToolCall, ToolDefinition,
+};
 use crate::{Style, Tool, ToolContext, ToolOutput, ToolPolicy, ToolsetBuilder};
 
 /// One sandbox's tools. Clones share everything, and calls may run concurrently.
+///
+/// ```
+/// use sandbox_core::prelude::*;
+/// use sandbox_tools::Toolset;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), SandboxError> {
+/// # let sandbox = sandbox_local_fake::FakeClient::new().sandbox(&Manifest::default());
+/// let tools = Toolset::standard(&sandbox)?;
+/// let output = tools.call("Read", r#"{"path": "absent.txt"}"#).await?;
+/// assert!(output.is_error); // Give `output.text` to the model, and carry on.
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Toolset(pub(crate) Arc<Inner>);
 
@@ -75,8 +90,8 @@ impl Toolset {
     }
 
     /// What to tell the model about each tool.
-    pub fn definitions(&self) -> Vec<Definition> {
-        let definition = |Entry { name, schema, tool }: &Entry| Definition {
+    pub fn definitions(&self) -> Vec<ToolDefinition> {
+        let definition = |Entry { name, schema, tool }: &Entry| ToolDefinition {
             name: name.clone(),
             description: tool.description(),
             schema: schema.clone(),
@@ -100,6 +115,19 @@ impl Toolset {
     }
 
     /// Says yes to one call in one sandbox, to be made once within `valid_for`.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use sandbox_tools::Toolset;
+    /// # async fn demo(tools: &Toolset, name: &str, arguments: &str) -> sandbox_core::Result<()> {
+    /// let mut output = tools.call(name, arguments).await?;
+    /// if let Some(request) = &output.approval_request {
+    ///     // Show `request` to the user. If they agree:
+    ///     let approval = tools.approve(request, Duration::from_secs(60))?;
+    ///     output = tools.call_approved(name, arguments, &approval).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn approve(&self, request: &ApprovalRequest, valid_for: Duration) -> Result<Approval> {
         let ApprovalRequest { tool, sandbox, digest, .. } = request;
         let trail = Trail::new(self.0.audit.as_deref(), Some(sandbox.clone()), Mask::default());
@@ -141,17 +169,24 @@ impl Toolset {
         let mask = identity.as_ref().map(|it| Mask::new(&it.secrets)).unwrap_or_default();
         let handle = identity.as_ref().ok().map(|identity| identity.handle.clone());
         let mut trail = Trail::new(self.0.audit.as_deref(), handle, mask.clone());
+        let resolved =
+            identity.map(|identity| self.resolve(name, arguments.clone(), identity.handle));
         trail.begin(|| {
+            let arguments = match &resolved {
+                Ok(Ok((_, call))) => &call.arguments,
+                Ok(Err(_)) => &arguments,
+                // With no sandbox, its secrets are unknown and cannot be masked.
+                Err(_) => &Value::Null,
+            };
             json!({
                 "tool": name,
-                // With no sandbox, its secrets are unknown and cannot be masked.
-                "arguments": identity.is_ok().then_some(&arguments),
+                "arguments": arguments,
                 "tools": self.names().collect::<Vec<_>>(),
                 "isolation": self.isolation(),
             })
         })?;
         let result = async {
-            let (tool, call) = match self.resolve(name, arguments, identity?.handle) {
+            let (tool, call) = match resolved? {
                 Ok(resolved) => resolved,
                 Err(mistake) => return Ok(ToolOutput::of_mistake(&mistake)),
             };
@@ -162,7 +197,7 @@ impl Toolset {
                     let (digest, reason) = (call.digest(), mask.text(&reason));
                     let output =
                         ToolOutput::error(format!("Not run, as it needs approval: {reason}"));
-                    let Call { tool, arguments, sandbox, .. } = call;
+                    let ToolCall { tool, arguments, sandbox, .. } = call;
                     let arguments = mask.json(arguments);
                     let request = ApprovalRequest { tool, arguments, sandbox, digest, reason };
                     Ok(ToolOutput { approval_request: Some(request), ..output })
@@ -171,7 +206,8 @@ impl Toolset {
         };
         let result = result.await;
         trail.finish(&result);
-        result.map(|it| ToolOutput { text: mask.text(&it.text), data: mask.json(it.data), ..it })
+        let output = result.map_err(|error| mask.error(error))?;
+        Ok(ToolOutput { text: mask.text(&output.text), data: mask.json(output.data), ..output })
     }
 
     fn resolve(
@@ -179,19 +215,19 @@ impl Toolset {
         name: &str,
         arguments: Value,
         sandbox: SessionHandle,
-    ) -> Result<(&dyn Tool, Call)> {
+    ) -> Result<(&dyn Tool, ToolCall)> {
         let entry = self.0.entries.iter().find(|entry| entry.name == name).ok_or_else(|| {
             invalid(format!("there is no tool `{name:.80}`{}", nearest(name, self.names())))
                 .with_hint(format!("the tools are {}", self.names().collect::<Vec<_>>().join(", ")))
         })?;
         let arguments = normalise(arguments, &entry.schema)?;
         let effect = entry.tool.effect_of(&arguments);
-        Ok((&*entry.tool, Call { tool: entry.name.clone(), arguments, effect, sandbox }))
+        Ok((&*entry.tool, ToolCall { tool: entry.name.clone(), arguments, effect, sandbox }))
     }
 
     async fn decide(
         &self,
-        call: &Call,
+        call: &ToolCall,
         approval: Option<Spent>,
         trail: &Trail<'_>,
     ) -> Result<Decision> {

@@ -11,13 +11,13 @@ use rig::providers::openai::{OpenAI, OpenAIConfig};
 use rig::tool::{DynamicTool, ToolExecutionError, ToolOutput};
 use sandbox_core::prelude::*;
 use sandbox_local_fake::FakeClient;
-use sandbox_tools::{Definition, Toolset};
+use sandbox_tools::{ToolDefinition, Toolset};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// All that it takes to give rig one of a toolset's tools.
-fn for_rig(toolset: &Toolset, definition: Definition) -> Result<DynamicTool> {
-    let Definition { name, description, schema, .. } = definition;
+fn for_rig(toolset: &Toolset, definition: ToolDefinition) -> Result<DynamicTool> {
+    let ToolDefinition { name, description, schema, .. } = definition;
     let toolset = toolset.clone();
     Ok(DynamicTool::new(ToolName::new(&name)?, description, schema, move |arguments| {
         let (toolset, name) = (toolset.clone(), name.clone());

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::edit::{self, Several};
+use super::encoding::BOM;
 use super::transcript::{add_line, finished};
 use super::{Commands, find, read, replace, write};
 use crate::limits::COMMAND_OUTPUT_BYTES;
@@ -224,7 +225,7 @@ async fn insert(context: &ToolContext, path: &str, after: usize, text: &str) -> 
         if after > count {
             return Err(invalid(format!("`insert_line` must be from 0 to {count}, the last line")));
         }
-        let mark = if file.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+        let mark = if file.starts_with(BOM) { BOM.len() } else { 0 };
         let at = lines().take(after).map(<[u8]>::len).sum::<usize>().max(mark);
         let text = text.strip_suffix('\n').map_or(text, |text| text.trim_end_matches('\r'));
         // A file that ends without a newline goes on doing so.

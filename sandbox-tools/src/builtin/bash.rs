@@ -8,6 +8,7 @@ use sandbox_core::{Feature, OutputLimit, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::commands::with_folder_advice;
 use super::transcript::{add_line, finished};
 use super::{Commands, process};
 use crate::limits::COMMAND_OUTPUT_BYTES;
@@ -79,7 +80,7 @@ async fn run(
     let timeout =
         commands.duration("timeout_ms", timeout_ms)?.unwrap_or(commands.default_timeout());
     let command = command.timeout(timeout).output_limit(OutputLimit::both(COMMAND_OUTPUT_BYTES));
-    let output = context.session.exec(command).await?;
+    let output = context.session.exec(command).await.map_err(with_folder_advice)?;
     let mut result = finished(&output, timeout, &context.mask);
     if output.status == ExitStatus::TimedOut {
         add_line(&mut result.text, "Hint: raise `timeout_ms`, or set `background`");

@@ -31,6 +31,16 @@ pub(super) struct News {
     pub(super) status: Option<ExitStatus>,
 }
 
+/// A missing program is an exit code, so a command that is `NotFound` lacks its folder.
+pub(super) fn with_folder_advice(error: SandboxError) -> SandboxError {
+    match error.kind() {
+        ErrorKind::NotFound => {
+            error.with_hint("the folder to run in is missing: name another, such as /")
+        }
+        _ => error,
+    }
+}
+
 impl Commands {
     pub(crate) fn new(session: Arc<dyn SandboxSession>) -> Self {
         let shell = OnceCell::new_with(session.info().settings.explicit_shell().map(<[_]>::to_vec));
@@ -130,7 +140,7 @@ impl Commands {
     ) -> Result<(ManagedProcess, News)> {
         let command =
             if tty { command.terminal(TERMINAL).stdin_from(Stdin::Piped) } else { command };
-        let process = self.session.start_process(command).await?;
+        let process = self.session.start_process(command).await.map_err(with_folder_advice)?;
         let process = Pending::new(process, |process: ManagedProcess| async move {
             process.release().await.map(drop)
         });
@@ -162,7 +172,7 @@ impl Commands {
             // Half a secret waits for its other half, or neither would be masked.
             let ready = held.len() - if page.is_last() { 0 } else { mask.unfinished(&held) };
             output.push(missed, held.drain(..ready).as_slice(), limit);
-            if page.is_last() || wait.is_zero() {
+            if page.is_last() || wait.is_zero() && page.status.is_none() {
                 break page.status;
             }
         };

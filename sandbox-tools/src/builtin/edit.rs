@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use sandbox_core::patch::limits::ATTEMPTS;
 use sandbox_core::prelude::*;
-use sandbox_core::{ChangeSet, Digest, Expect, ReadOptions, Result};
+use sandbox_core::{ChangeSet, Digest, Expect, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::read::with_advice;
+use super::encoding::Encoding;
+use super::read::whole;
 use super::replace::{self, Match};
 use crate::limits::EDIT_BYTES;
 use crate::mask::Mask;
@@ -87,7 +87,7 @@ pub(super) async fn edit(
                 format!("the text stands in {count} places, so nothing was changed:{lines}");
             return Err(invalid(message).with_hint(advice));
         }
-        let replaced = replace::replace(file, &found, (old, new), EDIT_BYTES as usize);
+        let replaced = replace::replace(file, &found, (old, new), EDIT_BYTES);
         let (result, made) = replaced.ok_or_else(too_large)?;
         let how = match found.how {
             Match::Exact => "exact match",
@@ -122,17 +122,15 @@ pub(super) async fn update(
 ) -> Result<ToolOutput> {
     let (session, name, mut attempt) = (&context.session, SandboxPath::from(path), 1);
     loop {
-        let stream = session.read_stream(&name, ReadOptions::default().max_size(EDIT_BYTES)).await;
-        let (mut stream, mut file) = (with_advice(context, path, stream).await?, Vec::new());
-        while let Some(piece) = stream.try_next().await? {
-            file.extend_from_slice(&piece);
-            if file.len() as u64 > EDIT_BYTES {
-                return Err(too_large().with_subject(name));
-            }
+        let file = whole(context, path).await?;
+        let (encoding, unchanged) = (Encoding::of(&file), Expect::Content(Digest::of(&file)));
+        let text = encoding.decode(file).map_err(|error| error.with_subject(&name))?;
+        let (result, mut output) = change(&text).map_err(|error| error.with_subject(&name))?;
+        if str::from_utf8(&text).is_err() && beyond_ascii(&result) > beyond_ascii(&text) {
+            output.text += "\n[The file is not in UTF-8, but the new text was written in UTF-8.]";
         }
-        let (result, output) = change(&file).map_err(|error| error.with_subject(&name))?;
         let changes =
-            ChangeSet::new().expect(&name, Expect::Content(Digest::of(&file))).write(&name, result);
+            ChangeSet::new().expect(&name, unchanged).write(&name, encoding.encode(result));
         match session.apply_changes(changes).await {
             Err(error) if error.kind() == ErrorKind::Conflict && attempt < ATTEMPTS => attempt += 1,
             written => return written.map(|()| output),
@@ -142,6 +140,11 @@ pub(super) async fn update(
             tokio::time::sleep(Duration::from_millis(attempt.min(20).into())).await;
         }
     }
+}
+
+/// Counts the bytes of well-formed characters that are not ASCII.
+fn beyond_ascii(text: &[u8]) -> usize {
+    text.utf8_chunks().flat_map(|chunk| chunk.valid().bytes()).filter(|it| !it.is_ascii()).count()
 }
 
 fn too_large() -> SandboxError {
@@ -203,7 +206,22 @@ fn absent(file: &[u8], old: &str, mask: &Mask) -> SandboxError {
     invalid(format!("the text is not there, so nothing was changed{}", nearest.unwrap_or_default()))
         .with_hint(if old.lines().all(has_number) {
             "leave out the line numbers and the tab after each"
+        } else if let Some(advice) = unquotable(old) {
+            advice
         } else {
             "read the file again, and copy the text from it exactly"
         })
+}
+
+/// Advice for text that was copied faithfully from a result, but is not what the file has.
+pub(super) fn unquotable(text: &str) -> Option<&'static str> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        Some("\u{fffd} stands for bytes that are not UTF-8, so quote only the text beside it")
+    } else if text.contains("[secret ") {
+        Some(
+            "the file has a secret's value where you see its name, so quote only the text beside it",
+        )
+    } else {
+        None
+    }
 }

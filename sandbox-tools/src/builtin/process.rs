@@ -80,9 +80,16 @@ async fn run(
         process.kill().await?;
         wait = Duration::ZERO;
     }
+    if action == Action::Screen {
+        // Without a terminal this fails, and must do so before the new output counts as read.
+        process.screen().await.map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput => error.with_hint("the action `read` gives its output"),
+            _ => error,
+        })?;
+    }
     let news = commands.news(&process, wait, COMMAND_OUTPUT_BYTES, &context.mask).await?;
     let text = match action {
-        Action::Screen => process.screen().await?.to_string(),
+        Action::Screen => context.mask.screen(&process.screen().await?.rows),
         _ => news.output.text(&context.mask),
     };
     let mut output = report(&process, &news, text);

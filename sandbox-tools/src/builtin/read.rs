@@ -3,14 +3,18 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use sandbox_core::Result;
+use futures::TryStreamExt;
 use sandbox_core::prelude::*;
+use sandbox_core::{ReadOptions, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::encoding::{Encoding, is_binary, not_text};
 use crate::arguments::nearest;
-use crate::limits::{IMAGE_BYTES, LINE_CHARACTERS, PAGE_BYTES, PAGE_LINES};
+use crate::limits::{
+    EDIT_BYTES, IMAGE_BYTES, IMAGE_SIDE_PIXELS, LINE_CHARACTERS, PAGE_BYTES, PAGE_LINES,
+};
 use crate::tool::invalid;
 use crate::{Effect, Image, Tool, ToolContext, ToolOutput, tool_fn};
 
@@ -54,13 +58,14 @@ pub(super) async fn read(
     if media_type(&lines.piece).is_some() {
         return image(context, path).await;
     }
-    if lines.piece.iter().take(8 << 10).any(|byte| *byte == 0) {
+    let encoding = Encoding::of(&lines.piece);
+    if encoding != Encoding::Bytes {
+        let text = encoding.decode(whole(context, path).await?);
+        lines.piece = text.map_err(|error| error.with_subject(SandboxPath::from(path)))?;
+        lines.asked = u64::MAX;
+    } else if is_binary(&lines.piece) {
         let size = context.session.metadata(path).await?.size;
-        let is_utf16 = matches!(lines.piece[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let kind = if is_utf16 { "UTF-16 text" } else { "a binary file" };
-        return Err(invalid(format!("this is {kind} of {size} bytes, which cannot be shown"))
-            .with_subject(SandboxPath::from(path))
-            .with_hint("look at it with a command, such as `od -c` or `iconv`"));
+        return Err(not_text(size).with_subject(SandboxPath::from(path)));
     }
     let (first, limit) =
         (first.max(1), limit.filter(|limit| *limit > 0).unwrap_or(PAGE_LINES).min(PAGE_LINES));
@@ -69,7 +74,7 @@ pub(super) async fn read(
         number += 1;
     }
     let characters = if limit == 1 { PAGE_BYTES / 4 } else { LINE_CHARACTERS };
-    let (mut text, mut more, mut any_cut) = (String::new(), false, false);
+    let (mut text, mut more, mut any_cut, mut any_foreign) = (String::new(), false, false, false);
     while let Some((bytes, length)) = lines.next(characters * 4 + 8, LONGEST_LINE).await? {
         let line = String::from_utf8_lossy(&bytes);
         let line = line.strip_suffix('\n').map_or(&*line, |it| it.strip_suffix('\r').unwrap_or(it));
@@ -83,6 +88,7 @@ pub(super) async fn read(
         }
         number += 1;
         any_cut |= shown != line;
+        any_foreign |= str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_some());
         let _ = writeln!(text, "{number:>6}\t{shown}");
         if length > LONGEST_LINE {
             more = true;
@@ -100,11 +106,32 @@ pub(super) async fn read(
         let _ =
             writeln!(text, "[Lines that end in […] were cut at {characters} characters.{advice}]");
     }
+    if any_foreign {
+        text.push_str(
+            "[The file is not in UTF-8. Each \u{fffd} stands for bytes that cannot be shown.]\n",
+        );
+    }
     if more {
         let _ = writeln!(text, "[There is more. Go on with {}]", go_on(number + 1));
     }
     let data = json!({ "path": path, "first_line": first, "last_line": number, "more": more });
     Ok(ToolOutput::new(text).with_data(data))
+}
+
+/// All of a file that is small enough to edit.
+pub(super) async fn whole(context: &ToolContext, path: &str) -> Result<Vec<u8>> {
+    let (name, options) =
+        (SandboxPath::from(path), ReadOptions::default().max_size(EDIT_BYTES as u64));
+    let stream = context.session.read_stream(&name, options).await;
+    let (mut stream, mut file) = (with_advice(context, path, stream).await?, Vec::new());
+    while let Some(piece) = stream.try_next().await? {
+        file.extend_from_slice(&piece);
+        if file.len() > EDIT_BYTES {
+            let message = format!("the file grew past {EDIT_BYTES} bytes");
+            return Err(SandboxError::new(ErrorKind::LimitExceeded, message).with_subject(name));
+        }
+    }
+    Ok(file)
 }
 
 pub(super) async fn image(context: &ToolContext, path: &str) -> Result<ToolOutput> {
@@ -113,8 +140,14 @@ pub(super) async fn image(context: &ToolContext, path: &str) -> Result<ToolOutpu
     let Some(media_type) = media_type(&bytes) else {
         return Err(invalid("not a PNG, JPEG, GIF or WebP image").with_subject(shown));
     };
-    if bytes.len() > IMAGE_BYTES {
-        let message = format!("an image may have at most {IMAGE_BYTES} bytes");
+    // A provider rejects the whole conversation over one such image, as of a long web page.
+    let sides = bytes.get(16..24).filter(|_| media_type == "image/png").unwrap_or_default();
+    let is_vast =
+        sides.as_chunks().0.iter().any(|side| u32::from_be_bytes(*side) > IMAGE_SIDE_PIXELS);
+    if bytes.len() > IMAGE_BYTES || is_vast {
+        let message = format!(
+            "an image may have at most {IMAGE_BYTES} bytes, and {IMAGE_SIDE_PIXELS} pixels a side"
+        );
         return Err(SandboxError::new(ErrorKind::LimitExceeded, message)
             .with_subject(shown)
             .with_hint("make a smaller copy"));
@@ -126,11 +159,10 @@ pub(super) async fn image(context: &ToolContext, path: &str) -> Result<ToolOutpu
 
 fn media_type(bytes: &[u8]) -> Option<&'static str> {
     // A GIF's signature is also plain text, but its header always holds other bytes.
-    let is_binary = || bytes.contains(&0);
     match bytes {
         [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if is_binary() => Some("image/gif"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if is_binary(bytes) => Some("image/gif"),
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
         _ => None,
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem;
 use serde::Serialize;
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
+use super::encoding::BOM;
 
 /// What had to be overlooked to find the text.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::edit::unquotable;
 use crate::limits::PAGE_BYTES;
+use crate::tool::invalid;
 use crate::{Effect, Tool, ToolContext, ToolOutput, tool_fn};
 
 pub(super) const PATCH_DESCRIPTION: &str = "Applies a patch to one or more files: all of it, or \
@@ -52,6 +54,11 @@ pub(super) async fn write(
     path: String,
     content: String,
 ) -> Result<ToolOutput> {
+    // This would make a folder named `~`, which a model then removes with `rm -r ~`.
+    if path == "~" || path.starts_with("~/") {
+        return Err(invalid("only a shell takes `~` for the home folder")
+            .with_hint("use a path inside the workspace, or write the file with a command"));
+    }
     context.session.write_file(&path, &content).await?;
     let text = format!("Wrote {} bytes to {}", content.len(), SandboxPath::from(&path));
     Ok(ToolOutput::new(text).with_data(json!({ "path": path, "bytes": content.len() })))
@@ -64,7 +71,11 @@ pub(super) fn patch_tool() -> Arc<dyn Tool> {
 }
 
 pub(super) async fn patch(context: ToolContext, patch: String) -> Result<ToolOutput> {
-    let report = context.session.apply_patch(patch).await?;
+    let advice = unquotable(&patch);
+    let report = context.session.apply_patch(patch).await.map_err(|error| match advice {
+        Some(advice) if error.kind() == ErrorKind::PatchRejected => error.with_hint(advice),
+        _ => error,
+    })?;
     let text = context.mask.shorten(&format!("Applied the patch:\n{report}"), PAGE_BYTES);
     Ok(ToolOutput::new(text).with_data(json!(report)))
 }

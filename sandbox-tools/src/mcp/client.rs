@@ -34,6 +34,16 @@ const STDERR_BYTES: usize = 2_000;
 /// Each tool's name is `prefix` followed by the server's name for it. Each counts as
 /// [`Effect::Execute`], whatever the server claims. The start and every call have the manifest's
 /// `command_timeout`; a server has at most 256 tools, and a message at most 16 MiB.
+///
+/// ```no_run
+/// use sandbox_core::prelude::*;
+/// use sandbox_tools::{Toolset, mcp};
+///
+/// # async fn demo(sandbox: &Sandbox) -> Result<(), SandboxError> {
+/// let inner = mcp::connect(sandbox, Command::argv(["python3", "server.py"]), "app_").await?;
+/// let tools = Toolset::builder(sandbox).tools(inner).build()?;
+/// # Ok(()) }
+/// ```
 pub async fn connect(
     session: &(impl SandboxSession + ?Sized),
     command: Command,

@@ -1,5 +1,6 @@
 //! A toolset as an MCP server.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::FutureExt;
@@ -15,7 +16,7 @@ use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Definition, Format, ToolOutput, Toolset};
+use crate::{Format, ToolDefinition, ToolOutput, Toolset};
 
 type Opening = BoxFuture<'static, Result<Toolset>>;
 
@@ -23,8 +24,20 @@ type Opening = BoxFuture<'static, Result<Toolset>>;
 ///
 /// It answers at once, while the sandbox starts behind it; only calls wait for that. A start that
 /// fails is an error for the calls that waited, and the next call tries again.
+///
+/// ```no_run
+/// use sandbox_core::prelude::*;
+/// use sandbox_tools::{Toolset, mcp::Server};
+///
+/// # async fn demo(sandbox: &Sandbox) -> Result<(), SandboxError> {
+/// # let (stdin, stdout) = (tokio::io::empty(), tokio::io::sink());
+/// Server::new(Toolset::standard(sandbox)?).serve(stdin, stdout).await
+/// # }
+/// ```
+#[must_use]
 pub struct Server {
-    meanwhile: Option<Vec<Definition>>,
+    instructions: String,
+    meanwhile: Option<Vec<ToolDefinition>>,
     open: Box<dyn Fn() -> Opening + Send + Sync>,
     opening: Mutex<Option<Shared<Opening>>>,
 }
@@ -38,7 +51,7 @@ impl Server {
     /// Serves the toolset that `open` makes, for a sandbox that must first be found or made. Until
     /// then the list of tools is `meanwhile`; without that, listing waits too.
     pub fn deferred<F>(
-        meanwhile: Option<Vec<Definition>>,
+        meanwhile: Option<Vec<ToolDefinition>>,
         open: impl Fn() -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -52,7 +65,16 @@ impl Server {
             }
             .boxed()
         };
-        Self { meanwhile, open: Box::new(open), opening: Mutex::default() }
+        let instructions =
+            "These tools work in a sandbox with files of its own, not on the user's machine."
+                .into();
+        Self { instructions, meanwhile, open: Box::new(open), opening: Mutex::default() }
+    }
+
+    /// Sets what a host tells its model about the server as a whole. By default, that the tools
+    /// work in a sandbox.
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        Self { instructions: instructions.into(), ..self }
     }
 
     /// Speaks MCP's stdio transport until `input` ends. Calls that are still running then get a few
@@ -104,13 +126,19 @@ impl Server {
         opening.get_or_insert_with(|| (self.open)().shared()).clone()
     }
 
-    async fn definitions(&self) -> Result<Vec<Definition>> {
+    async fn definitions(&self) -> Result<Vec<ToolDefinition>> {
         let ready = self.opening().as_ref().and_then(|opening| opening.peek()?.clone().ok());
         match (ready, &self.meanwhile) {
             (Some(toolset), _) => Ok(toolset.definitions()),
             (None, Some(meanwhile)) => Ok(meanwhile.clone()),
             (None, None) => Ok(self.toolset().await?.definitions()),
         }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
     }
 }
 
@@ -140,9 +168,7 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("sandbox", env!("CARGO_PKG_VERSION")))
-            .with_instructions(
-                "These tools work in a sandbox with files of its own, not on the user's machine.",
-            )
+            .with_instructions(&self.server.instructions)
     }
 
     async fn list_tools(

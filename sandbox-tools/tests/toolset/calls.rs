@@ -1,7 +1,7 @@
 //! Arguments, errors and secrets.
 
 use sandbox_core::prelude::*;
-use sandbox_tools::Toolset;
+use sandbox_tools::{Effect, Toolset, tool_fn};
 use serde_json::json;
 
 use crate::{SECRET, client, sandbox};
@@ -13,6 +13,7 @@ async fn arguments_are_taken_in_the_forms_that_models_write() {
         json!({ "path": "a", "limit": "20", "offset": null }),
         json!({ "file_path": "a", "limit": 20.0 }),
         json!({ "filePath": "a", "pages": null }),
+        json!({ "path": "a", "limit": "", "offset": "null", "detail": "original" }),
         json!(r#"{"path": "a"}"#),
     ] {
         assert_eq!(tools.call("Read", arguments).await.unwrap().text, "     1\tone\n");
@@ -41,6 +42,9 @@ async fn a_bad_call_is_a_result_that_says_how_to_fix_it() {
         ("Edit", json!({ "path": "a", "old_string": "", "new_string": "x" })),
         ("Edit", json!({ "path": "a", "old_string": "     1\tone", "new_string": "x" })),
         ("Write", json!({ "path": "a/b", "content": "" })),
+        ("Write", json!({ "path": "~/.profile", "content": "" })),
+        ("Write", json!({ "path": "version", "content": 3.10 })),
+        ("Bash", json!({ "command": ":", "cwd": "absent" })),
         ("Grep", json!({ "pattern": "a", "context": 5_000 })),
         ("Glob", json!({ "pattern": "{" })),
         ("ApplyPatch", json!({ "patch": "hello" })),
@@ -108,4 +112,54 @@ async fn secrets_are_masked_even_where_output_is_cut() {
     assert!(!started.text.contains("cana"));
     let rest = call("Process", json!({ "id": started.data["id"], "input": "\n" })).await;
     assert!(rest.text.starts_with("[secret TOKEN]\n"), "{}", rest.text);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_are_masked_on_a_screen_between_reads_and_in_errors() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Nothing {}
+    let fails = tool_fn("Fail", "Fails.", Effect::Read, |_: Nothing, _| async {
+        Err(SandboxError::new(ErrorKind::Unavailable, "no answer").with_source(SECRET))
+    });
+    let tools = Toolset::builder(&sandbox(&client())).tool(fails).build().unwrap();
+    let error = tools.call("Fail", json!({})).await.unwrap_err();
+    assert_eq!(format!("{error:?}"), "Unavailable: no answer: [secret TOKEN]");
+
+    let call = async |name, arguments| tools.call(name, arguments).await.unwrap();
+    let padding = "x".repeat(115);
+    let wraps = json!({ "command": format!("echo {padding}$TOKEN; read line"), "tty": true });
+    let id = call("Bash", wraps).await.data["id"].clone();
+    let screen = call("Process", json!({ "id": id, "action": "screen" })).await.text;
+    assert!(screen.starts_with(&format!("{padding}[secret TOKEN]\n")), "{screen}");
+
+    let halves = json!({ "command": "printf ca; read line; echo nary-7777", "background": true });
+    let id = call("Bash", halves).await.data["id"].clone();
+    let rest = call("Process", json!({ "id": id, "input": "\n" })).await.text;
+    assert!(!rest.contains("7777"), "{rest}");
+
+    call("Bash", json!({ "command": "echo key=$TOKEN > f" })).await;
+    let edit = json!({ "path": "f", "old_string": "key=[secret TOKEN]", "new_string": "" });
+    assert!(call("Edit", edit).await.text.ends_with("quote only the text beside it"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn asking_for_a_screen_that_is_not_there_loses_no_output() {
+    let tools = Toolset::standard(&sandbox(&client())).unwrap();
+    let call = async |name, arguments| tools.call(name, arguments).await.unwrap();
+    let late = json!({ "command": "sleep 1; echo late; read line", "background": true });
+    let id = call("Bash", late).await.data["id"].clone();
+    assert!(call("Process", json!({ "id": id, "action": "screen" })).await.is_error);
+    assert!(call("Process", json!({ "id": id })).await.text.starts_with("late\n"));
+}
+
+#[tokio::test]
+async fn a_process_that_has_ended_is_read_to_its_end() {
+    let sandbox = sandbox(&client());
+    sandbox.write_file("f", "x\n".repeat(1 << 20) + "end\n").await.unwrap();
+    let roomy = sandbox_core::ProcessOptions::default().keep_bytes(4 << 20);
+    let process = sandbox.start_process_with(Command::argv(["cat", "f"]), roomy).await.unwrap();
+    process.wait(std::time::Duration::from_secs(60)).await.unwrap();
+    let read = json!({ "id": process.id(), "wait_ms": 0 });
+    let text = Toolset::standard(&sandbox).unwrap().call("Process", read).await.unwrap().text;
+    assert!(text.contains("\nend\n[Process"));
 }

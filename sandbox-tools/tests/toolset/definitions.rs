@@ -189,3 +189,44 @@ async fn a_backend_without_isolation_needs_a_label() {
             .ends_with("Output:\none\n")
     );
 }
+
+#[test]
+fn an_added_tool_can_be_left_out() {
+    let sandbox = sandbox(&client());
+    let history = Checkpointer::new(&Store::memory(), sandbox.to_shared());
+    let builder = Toolset::builder(&sandbox).scope(Scope::Shell).checkpoints(history);
+    let tools = builder.without("Rewind").build().unwrap();
+    assert!(tools.names().eq(["Bash", "Process", "Checkpoint", "Diff"]));
+}
+
+#[tokio::test]
+async fn strict_mode_is_claimed_only_where_it_holds_and_its_nulls_are_taken_at_any_depth() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Step {
+        #[serde(default)]
+        times: u8,
+    }
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Holder<T> {
+        it: T,
+    }
+    fn shows<T>(name: &str, show: fn(T) -> String) -> Arc<dyn Tool>
+    where
+        T: serde::de::DeserializeOwned + schemars::JsonSchema + Send + 'static,
+    {
+        tool_fn(name, "Shows.", Effect::Read, move |Holder { it }, _| async move {
+            Ok(ToolOutput::new(show(it)))
+        })
+    }
+    let tools = Toolset::builder(&sandbox(&client()))
+        .tool(shows("Steps", |it: Vec<Step>| format!("{} {}", it[0].times, it[1].times)))
+        .tool(shows("Set", |it: std::collections::BTreeSet<u8>| it.len().to_string()))
+        .tool(shows("Pair", |it: (u8, String)| it.1))
+        .tool(shows("Any", |it: Vec<Value>| it.len().to_string()))
+        .build()
+        .unwrap();
+    let exported = tools.export(Format::OpenAiResponsesStrict);
+    assert!(exported[9..].iter().map(|it| it["strict"] == true).eq([true, false, false, false]));
+    let steps = json!({ "it": [{ "times": null }, { "times": "2" }] });
+    assert_eq!(tools.call("Steps", steps).await.unwrap().text, "0 2");
+}

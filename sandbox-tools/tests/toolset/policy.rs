@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use sandbox_core::prelude::*;
-use sandbox_tools::{AuditSink, Call, Decision, Effect, JsonLines, Toolset, ToolsetBuilder};
+use sandbox_tools::{AuditSink, Decision, Effect, JsonLines, ToolCall, Toolset, ToolsetBuilder};
 use serde_json::{Value, json};
 
 use crate::{SECRET, client, sandbox};
@@ -12,7 +12,7 @@ use crate::{SECRET, client, sandbox};
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn guarded(sandbox: &Sandbox) -> ToolsetBuilder {
-    Toolset::builder(sandbox).policy(|call: &Call| match call.effect {
+    Toolset::builder(sandbox).policy(|call: &ToolCall| match call.effect {
         _ if call.arguments["path"] == "private" => Decision::Deny("that file is private".into()),
         Effect::Read => Decision::Allow,
         _ => Decision::Ask("it changes things".into()),
@@ -110,6 +110,18 @@ async fn the_log_has_each_call_decision_and_outcome_without_secrets() {
     );
     assert!(decision["approved"] == true && decision["digest"] == events[3]["digest"]);
     assert!(outcome["id"] == call["id"] && outcome["text"] == "[secret TOKEN]\n");
+}
+
+#[tokio::test]
+async fn the_log_has_the_arguments_that_ran_or_else_those_that_were_given() {
+    let (sandbox, log) = (sandbox(&client()), tempfile::NamedTempFile::new().unwrap());
+    let tools = guarded(&sandbox).audit(JsonLines::append(log.path()).unwrap()).build().unwrap();
+    tools.call("Read", r#"{"file_path": "a", "limit": "1"}"#).await.unwrap();
+    tools.call("Read", "{").await.unwrap();
+    let text = std::fs::read_to_string(log.path()).unwrap();
+    let events: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(events[0]["arguments"], json!({ "path": "a", "limit": 1 }));
+    assert_eq!(events[3]["arguments"], "{");
 }
 
 #[tokio::test]

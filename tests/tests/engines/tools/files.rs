@@ -13,6 +13,7 @@ pub(super) const CASES: &[Case] = list![
     read_pages_text_and_says_how_to_go_on,
     read_shows_images_and_refuses_the_rest,
     edit_reports_how_it_matched_or_why_not,
+    files_in_other_encodings_are_kept_in_them,
     listings_and_searches_are_sorted_and_honest,
     the_anthropic_editor_views_creates_replaces_and_inserts,
     an_agent_rewinds_only_within_its_own_history,
@@ -109,10 +110,13 @@ async fn read_shows_images_and_refuses_the_rest(agent: &Agent) -> TestResult {
         assert_eq!(output.text, "picture: image/png, 200008 bytes");
         assert!(output.images[0].bytes == png);
     }
+    let tall = [&png[..20], &9_000_u32.to_be_bytes(), &[0; 9]].concat();
+    agent.session.write_file("tall", tall).await?;
+    assert!(agent.error("Read", json!({ "path": "tall" })).await.contains("8000 pixels"));
     for (path, expected) in [
         (
             "a.out",
-            "Error: a.out: this is a binary file of 5 bytes, which cannot be shown\nHint: look at it with a command, such as `od -c` or `iconv`",
+            "Error: a.out: this is a binary file of 5 bytes, not text\nHint: look at it with a command, such as `od -c` or `iconv`",
         ),
         (".", "Error: .: is a directory\nHint: list the folder, and name a file in it"),
         (
@@ -157,6 +161,36 @@ async fn edit_reports_how_it_matched_or_why_not(agent: &Agent) -> TestResult {
         agent.session.read_text("f").await?,
         "def f():\r\n\tif x:\r\n\t\tn = 2\r\n\treturn n\r\n"
     );
+    Ok(())
+}
+
+async fn files_in_other_encodings_are_kept_in_them(agent: &Agent) -> TestResult {
+    let edit = |old: &str, new: &str| json!({ "path": "f", "old_string": old, "new_string": new });
+    let patch = |hunk: &str| json!({ "patch": format!("*** Begin Patch\n*** Update File: f\n@@\n{hunk}\n*** End Patch") });
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+        agent.session.write_file("f", utf16("\u{feff}é🦀\r\nb\r\n")).await?;
+        assert_eq!(agent.ok("Read", json!({ "path": "f" })).await, "     1\té🦀\n     2\tb\n");
+        agent.ok("Edit", edit("b", "c\nü")).await;
+        assert!(agent.error("ApplyPatch", patch("+z")).await.contains("UTF-16"));
+        assert_eq!(agent.session.read_file("f").await?, utf16("\u{feff}é🦀\r\nc\r\nü\r\n"));
+    }
+    for binary in [&b"a\0b\0"[..], b"\xff\xfea\0b", b"\xff\xfe\0\0b\0\0\0"] {
+        agent.session.write_file("f", binary).await?;
+        assert!(agent.error("Edit", edit("b", "cd")).await.contains("a binary file"));
+    }
+
+    agent.session.write_file("f", b"caf\xe9\nb\n").await?;
+    assert_eq!(
+        agent.ok("Read", json!({ "path": "f" })).await,
+        "     1\tcaf\u{fffd}\n     2\tb\n[The file is not in UTF-8. Each \u{fffd} stands for bytes that cannot be shown.]\n"
+    );
+    for (name, arguments) in
+        [("Edit", edit("caf\u{fffd}", "x")), ("ApplyPatch", patch("-caf\u{fffd}"))]
+    {
+        assert!(agent.error(name, arguments).await.ends_with("quote only the text beside it"));
+    }
+    assert!(agent.ok("Edit", edit("b", "ü")).await.ends_with("was written in UTF-8.]"));
     Ok(())
 }
 
