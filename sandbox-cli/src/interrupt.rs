@@ -79,7 +79,7 @@ pub(crate) async fn supervise<F: Future<Output = Outcome>>(
     Err(Failure::Interrupted(signal))
 }
 
-async fn idle() {
+pub(crate) async fn idle() {
     while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }

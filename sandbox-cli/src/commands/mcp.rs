@@ -1,8 +1,10 @@
 //! `mcp`.
 
+use std::future::ready;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandbox_checkpoint::{Checkpointer, Project, Store};
 use sandbox_core::prelude::*;
@@ -13,8 +15,10 @@ use super::tool::ToolArgs;
 use crate::arguments::ManifestArgs;
 use crate::context::Context;
 use crate::failure::Outcome;
-use crate::print;
 use crate::progress::Meter;
+use crate::{interrupt, print};
+
+const CLEANUP: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,6 +36,13 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, context: &Context) -> Outcome {
+    let outcome = serve_sandbox(args, context).await;
+    // Tasks undo the start or the calls that the end of input cut off, and exiting would end them.
+    let _ = tokio::time::timeout(CLEANUP, interrupt::idle()).await;
+    outcome
+}
+
+async fn serve_sandbox(args: Args, context: &Context) -> Outcome {
     let Args { manifest, attach, project, tools } = args;
     let (manifest, meter) = (manifest.load()?, Meter::default());
     let options = ProvisionOptions::default().progress(meter.progress());
@@ -39,31 +50,36 @@ pub(super) async fn run(args: Args, context: &Context) -> Outcome {
     if let Some(name) = attach {
         let session = context.attach(&name).await?;
         let same = session.clone();
-        serve(tools, store, session, move || std::future::ready(Ok(same.clone()))).await?;
+        serve(server(tools, store, session, move || ready(Ok(same.clone())))?).await?;
     } else if let Some(folder) = project {
         let (client, baselines) = (context.client().await?, context.store().await?);
         let project = Arc::new(ProjectSandbox::new(client, baselines, manifest, &folder, options)?);
         // This one is never started: it only describes the tools meanwhile.
         let likeness = Arc::new(project.client.sandbox(&project.manifest));
-        serve(tools, store, likeness, move || project.clone().open()).await?;
+        let instructions = project.instructions();
+        let server = server(tools, store, likeness, move || project.clone().open())?;
+        serve(server.instructions(instructions)).await?;
     } else {
         let sandbox = Arc::new(Sandbox::new(context.client().await?, manifest, options));
         let session: Arc<dyn SandboxSession> = sandbox.clone();
-        let served =
-            serve(tools, store, session.clone(), move || std::future::ready(Ok(session.clone())))
-                .await;
+        let server = server(tools, store, session.clone(), move || ready(Ok(session.clone())))?;
+        let served = serve(server).await;
         sandbox.close().await?;
         served?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve<F>(
+async fn serve(server: Server) -> Result<()> {
+    server.serve(tokio::io::stdin(), tokio::io::stdout()).await
+}
+
+fn server<F>(
     tools: ToolArgs,
     store: Option<Store>,
     likeness: Arc<dyn SandboxSession>,
     open: impl Fn() -> F + Send + Sync + 'static,
-) -> Result<()>
+) -> Result<Server>
 where
     F: Future<Output = Result<Arc<dyn SandboxSession>>> + Send + 'static,
 {
@@ -71,7 +87,7 @@ where
         store.as_ref().map(|store| Checkpointer::persistent(store, session.clone()))
     };
     let meanwhile = tools.builder(&*likeness, checkpointer(&likeness))?.build()?.definitions();
-    let server = Server::deferred((!tools.skills).then_some(meanwhile), move || {
+    Ok(Server::deferred((!tools.skills).then_some(meanwhile), move || {
         let (session, tools, checkpointer) = (open(), tools.clone(), checkpointer.clone());
         async move {
             let opened = async {
@@ -81,8 +97,7 @@ where
             };
             opened.await.inspect_err(|error| print::note(format_args!("error: {error:#}")))
         }
-    });
-    server.serve(tokio::io::stdin(), tokio::io::stdout()).await
+    }))
 }
 
 /// The one sandbox of a local folder, whose name follows from the folder's real path.
@@ -106,8 +121,24 @@ impl ProjectSandbox {
         let real = folder.join(".").canonicalize();
         let folder =
             real.map_err(|error| SandboxError::from(error).with_subject(folder.display()))?;
-        let name = format!("mcp-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()));
-        Ok(Self { client, store, manifest, folder, options: options.name(&name), name })
+        let last = folder.file_name().unwrap_or_default().to_string_lossy();
+        let last = last.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        let hash = Digest::of(folder.as_os_str().as_encoded_bytes());
+        let name = format!("mcp-{last:.30}-{hash:.12}");
+        let options = options.name(&name).label("project", folder.to_string_lossy());
+        Ok(Self { client, store, manifest, folder, name, options })
+    }
+
+    /// Hosts hide a server's stderr, so it is the model that must tell the user about `pull`.
+    fn instructions(&self) -> String {
+        format!(
+            "These tools work in a sandbox, where {} is a copy of the user's folder {}. The copy was \
+             made at the first launch, and lacks the user's later edits. Your changes reach the \
+             folder only when the user runs `sandbox pull {}` on their own machine, so tell them that.",
+            self.manifest.workdir(),
+            self.folder.display(),
+            self.name,
+        )
     }
 
     async fn open(self: Arc<Self>) -> Result<Arc<dyn SandboxSession>> {
@@ -126,10 +157,15 @@ impl ProjectSandbox {
             found => found?,
         };
         let session = client.start(&handle).await?;
-        print::note(format_args!(
-            "`sandbox pull {name}` brings changes back to {}",
-            folder.display()
-        ));
+        match Project::find(store, session.clone()).await {
+            Ok(_) => print::note(format_args!(
+                "`sandbox pull {name}` brings changes back to {}",
+                folder.display()
+            )),
+            Err(error) => {
+                print::note(format_args!("warning: `sandbox pull {name}` may fail: {error:#}"))
+            }
+        }
         if session.info().settings != manifest.settings() {
             print::note(format_args!(
                 "it keeps the settings of its first launch; to change them, pull and `sandbox stop {name}`"

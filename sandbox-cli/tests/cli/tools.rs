@@ -17,6 +17,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials.extend(on_docker(cases![
         mcp_cancels_and_cleans_up_at_the_end_of_input,
         mcp_cleans_up_on_a_signal,
+        mcp_leaves_nothing_of_a_start_that_is_cut_off,
         mcp_leaves_an_attached_sandbox_running,
         mcp_finds_a_projects_sandbox_again,
     ]));
@@ -46,17 +47,24 @@ struct Host {
     server: Child,
     replies: BufReader<ChildStdout>,
     requests: u64,
+    instructions: String,
 }
 
 impl Host {
     fn start(user: &User, line: &str) -> Self {
         let mut server = user.command(line).spawn().unwrap();
-        let mut host =
-            Self { replies: BufReader::new(server.stdout.take().unwrap()), server, requests: 0 };
+        let mut host = Self {
+            replies: BufReader::new(server.stdout.take().unwrap()),
+            server,
+            requests: 0,
+            instructions: String::new(),
+        };
         let client = json!({ "name": "test", "version": "1" });
         let hello =
             json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client });
-        assert_eq!(host.ask("initialize", hello)["serverInfo"]["name"], "sandbox");
+        let answer = host.ask("initialize", hello);
+        assert_eq!(answer["serverInfo"]["name"], "sandbox");
+        host.instructions = answer["instructions"].as_str().unwrap().to_owned();
         host.send(json!({ "method": "notifications/initialized" }));
         host
     }
@@ -151,6 +159,24 @@ fn mcp_cleans_up_on_a_signal(user: &User) {
     assert_eq!(user.ok("ps -q"), "");
 }
 
+fn mcp_leaves_nothing_of_a_start_that_is_cut_off(user: &User) {
+    user.write("slow.toml", "setup = ['sleep 1000']");
+    user.write("app/a", "");
+    let namespace = sandbox_tests::fresh_namespace();
+    let filter = format!("label=sandbox.namespace={namespace}");
+    for project in ["", " --project app"] {
+        let line = format!("mcp --namespace {namespace} --image IMAGE -f slow.toml{project}");
+        let mut host = Host::start(user, &line);
+        let mut news = BufReader::new(host.server.stderr.as_mut().unwrap()).lines();
+        assert!(news.any(|line| line.unwrap().starts_with("setup")));
+        host.hang_up();
+        assert_eq!(
+            sandbox_tests::docker(None, &["ps", "-aq", "--filter", &filter]).unwrap().trim(),
+            ""
+        );
+    }
+}
+
 fn mcp_leaves_an_attached_sandbox_running(user: &User) {
     user.up();
     let mut host = Host::start(user, "mcp --attach box");
@@ -167,10 +193,20 @@ fn mcp_finds_a_projects_sandbox_again(user: &User) {
     host.server.wait().unwrap();
     let mut host = Host::start(user, "mcp --image IMAGE --project app/../app");
     assert_eq!(host.bash("cat a").unwrap(), "one\ntwo\n");
+    let pull = host.instructions.split('`').nth(1).unwrap().replace("sandbox ", "");
     host.hang_up();
     assert_eq!(user.read("app/a"), "one\n");
-    user.ok(&format!("pull {}", user.id("ps -q")));
+    assert!(pull.starts_with("pull mcp-app-"), "{pull}");
+    user.ok(&pull);
     assert_eq!(user.read("app/a"), "one\ntwo\n");
+    assert_eq!(
+        user.json("ps")[0]["labels"]["project"],
+        json!(user.path("app").canonicalize().unwrap())
+    );
+
+    let mut host = Host::start(user, "mcp --image IMAGE --project app --store other");
+    host.bash("true").unwrap();
+    assert!(Ran::of(host.server).stderr.contains("has no project in the store"));
 }
 
 fn mcp_answers_while_the_sandbox_starts(user: &User) {
