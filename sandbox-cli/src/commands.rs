@@ -74,7 +74,7 @@ pub(crate) enum Command {
     Export(archive::ExportArgs),
     /// Make a checkpoint from a tar and print its id
     Import(archive::ImportArgs),
-    /// Apply a sandbox's changes to the folder given to `up --project`
+    /// Apply a sandbox's changes to the folder given to `up --project` or `mcp --project`
     Pull(pull::Args),
     /// Call one agent tool
     Tool(tool::Args),

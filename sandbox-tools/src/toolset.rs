@@ -267,15 +267,16 @@ impl Toolset {
     async fn is_for_the_model(&self, error: &SandboxError) -> Result<bool> {
         use ErrorKind::*;
         match error.kind() {
-            NotFound | AlreadyExists | PermissionDenied | IsADirectory | NotADirectory
-            | DirectoryNotEmpty | OutsideWorkspace | Conflict | CheckpointNotFound
-            | ProcessNotFound | InvalidInput | PatchRejected | Unsupported | LimitExceeded
-            | StorageFull | CommandFailed | ConnectionRefused => Ok(true),
-            // These say nothing about whose fault it is, so see whether the sandbox answers.
-            Other | TimedOut => match self.0.session.metadata(".").await {
-                Err(lost) if !matches!(lost.kind(), NotFound | PermissionDenied) => Err(lost),
-                _ => Ok(true),
-            },
+            NotFound | AlreadyExists | IsADirectory | NotADirectory | DirectoryNotEmpty
+            | OutsideWorkspace | Conflict | CheckpointNotFound | ProcessNotFound | InvalidInput
+            | PatchRejected | LimitExceeded | StorageFull | CommandFailed | ConnectionRefused => {
+                Ok(true)
+            }
+            // An engine can give these too, so ask the sandbox what no command can have spoilt.
+            Other | TimedOut | PermissionDenied | Unsupported => {
+                let session = self.0.session.with_file_access(sandbox_core::FileAccess::Sandbox);
+                session.metadata("/").await.map(|_| true)
+            }
             _ => Ok(false),
         }
     }

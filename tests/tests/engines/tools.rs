@@ -14,9 +14,10 @@ use libtest_mimic::Trial;
 use sandbox_core::manifest::ManifestBuilder;
 use sandbox_core::prelude::*;
 use sandbox_local_fake::FakeClient;
-use sandbox_tests::{Image, TestResult, docker_trial};
+use sandbox_testkit::{Fault, FaultyClient, Rule};
+use sandbox_tests::{DockerEnv, Image, TestResult, docker_trial};
 use sandbox_tools::{ToolOutput, Toolset};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A test that holds on every backend, in a sandbox whose image has busybox or more.
 #[derive(Clone, Copy)]
@@ -86,7 +87,21 @@ pub(crate) fn trials() -> Vec<Trial> {
         ]
     });
     let with_git = git_patches::CASES.iter().map(|case| on_docker(Image::Debian, "bash", *case));
-    everywhere.chain(other_shells).chain(with_git).collect()
+    let refused = docker_trial("tools::an_engines_refusal_is_no_mistake", Image::Busybox, refused);
+    everywhere.chain(other_shells).chain(with_git).chain([refused]).collect()
+}
+
+async fn refused(env: DockerEnv) -> TestResult {
+    let client = FaultyClient::new(&env.client, 0);
+    let sandbox = client.sandbox(&env.manifest().setup("touch f; chmod 0 f .").build()?);
+    let (tools, read) = (Toolset::standard(&sandbox)?, json!({ "path": "f" }));
+    assert!(tools.call("Read", read.clone()).await?.is_error);
+    for kind in [ErrorKind::PermissionDenied, ErrorKind::Unsupported] {
+        client.inject(Rule::new(Fault::Error(kind)));
+        assert_eq!(tools.call("Read", read.clone()).await.unwrap_err().kind(), kind);
+        client.heal();
+    }
+    Ok(sandbox.close().await?)
 }
 
 struct Agent {
