@@ -4,7 +4,8 @@
 //! contract on them: path confinement, atomic batches, walks, glob, search and [tree hashing](tree).
 //! Everything here is synchronous and needs no runtime.
 //!
-//! Programs that only use sandboxes get the data types from `sandbox-core`.
+//! **This crate is internal.** Only the types that `sandbox-core` re-exports are stable; any release
+//! may change the rest.
 
 mod batch;
 mod change;

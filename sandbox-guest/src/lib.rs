@@ -1,7 +1,8 @@
 //! The static binary that runs as PID 1 in a sandbox, and the [`wire`] protocol that it speaks.
 //!
-//! This crate is an implementation detail of `sandbox-link`, and its API follows the protocol's
-//! version rather than any promise. The binary has three roles, chosen by its first argument:
+//! **This crate is internal** to `sandbox-link`, and any release may change its API.
+//!
+//! The binary has three roles, chosen by its first argument:
 //!
 //! | Role | Started by | Job |
 //! |---|---|---|
