@@ -214,7 +214,8 @@ impl Capabilities {
         unenforced.map(|(feature, _)| feature).collect()
     }
 
-    pub(crate) fn refusal(&self, feature: Feature) -> SandboxError {
+    /// The `Unsupported` error for `feature`, with its note as the hint.
+    pub fn refusal(&self, feature: Feature) -> SandboxError {
         let message = format!("the {} backend does not support {feature}", self.backend);
         let hint = self.note(feature).unwrap_or("leave it out, or use another backend");
         SandboxError::new(ErrorKind::Unsupported, message).with_hint(hint)

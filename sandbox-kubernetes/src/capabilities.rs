@@ -12,7 +12,6 @@ pub(crate) fn of(network_policy: NetworkPolicy) -> Capabilities {
         User,
         NoNetwork,
         BridgeNetwork,
-        Secrets,
         AddCapabilities,
         ReadOnlyRoot,
         MemoryLimit,
@@ -21,16 +20,9 @@ pub(crate) fn of(network_policy: NetworkPolicy) -> Capabilities {
         Ttl,
         OwnerLease,
         Snapshots,
-        NativePrograms,
-        BackgroundJobs,
-        KillTree,
-        Signals,
-        AtomicChanges,
-        ManagedProcesses,
-        Terminals,
-        Ports,
     ];
     let capabilities = Capabilities::new(BACKEND, Isolation::Container, SnapshotScope::Workspace)
+        .with(Support::Enforced, sandbox_link::GUEST_FEATURES)
         .with(Support::Enforced, &enforced)
         .without(NamedNetwork, "a pod is on the cluster's one network: use \"bridge\"")
         .without(

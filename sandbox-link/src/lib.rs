@@ -27,3 +27,19 @@ pub use link::{Hold, Link, Target};
 pub use links::Links;
 pub use timeouts::Timeouts;
 pub use transport::{Boot, Pipe, Presence, Transport};
+
+/// What the guest enforces on any engine. A backend declares these, and adds its own.
+pub const GUEST_FEATURES: &[sandbox_core::Feature] = {
+    use sandbox_core::Feature::*;
+    &[
+        Secrets,
+        NativePrograms,
+        BackgroundJobs,
+        KillTree,
+        Signals,
+        AtomicChanges,
+        ManagedProcesses,
+        Terminals,
+        Ports,
+    ]
+};

@@ -25,6 +25,9 @@ use crate::{SessionHandle, SnapshotId};
 /// Callers mostly use the short forms in [`ClientExt`]. Calls that take a handle or a snapshot id
 /// work from any process and any [`Namespace`](crate::Namespace); listing, names, deleting a
 /// snapshot and `gc` stay within the client's own.
+///
+/// A backend that declares [`Feature::Snapshots`] implements the four snapshot methods, and one that
+/// declares [`Feature::Ttl`] implements `renew` and `gc_with`. Later releases add only provided methods.
 #[async_trait]
 pub trait SandboxClient: Send + Sync {
     /// What the backend enforces and what its snapshots keep.
@@ -63,30 +66,38 @@ pub trait SandboxClient: Send + Sync {
     /// workspace, because that is on a mount, the error is `Unsupported`.
     async fn snapshot_with(
         &self,
-        handle: &SessionHandle,
-        options: SnapshotOptions,
-    ) -> Result<SnapshotId>;
+        _handle: &SessionHandle,
+        _options: SnapshotOptions,
+    ) -> Result<SnapshotId> {
+        Err(self.capabilities().refusal(Feature::Snapshots))
+    }
 
     /// Makes a new, independent sandbox with a snapshot's files and settings. Its `ttl` counts afresh.
     ///
     /// A snapshot is data. The secrets, bind mounts, capabilities and network that it names must be
-    /// allowed by `options`, by the client's policy, or by this client having provisioned with the
+    /// allowed by the options, by the client's policy, or by this client having provisioned with the
     /// same ones; otherwise the error is `NotAllowed`.
     async fn resume_with(
         &self,
-        snapshot: &SnapshotId,
-        options: ResumeOptions,
-    ) -> Result<SessionHandle>;
+        _snapshot: &SnapshotId,
+        _options: ResumeOptions,
+    ) -> Result<SessionHandle> {
+        Err(self.capabilities().refusal(Feature::Snapshots))
+    }
 
     /// The namespace's sandboxes, oldest first, without expired or half-made ones.
     async fn sandboxes(&self) -> Result<Vec<SandboxInfo>>;
 
     /// The namespace's snapshots, oldest first.
-    async fn snapshots(&self) -> Result<Vec<SnapshotInfo>>;
+    async fn snapshots(&self) -> Result<Vec<SnapshotInfo>> {
+        Ok(Vec::new())
+    }
 
     /// Deletes a snapshot of this namespace. Its children and the sandboxes resumed from it live on.
     /// One that is not there is `SnapshotNotFound`.
-    async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()>;
+    async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()> {
+        Err(SandboxError::snapshot_not_found(snapshot))
+    }
 
     /// Describes one sandbox.
     async fn inspect(&self, handle: &SessionHandle) -> Result<SandboxInfo> {

@@ -13,8 +13,7 @@ use sandbox_core::backend::{Pending, SandboxRecord, apply_entries, random_id, ru
 use sandbox_core::prelude::*;
 use sandbox_core::{
     Bytes, Capabilities, Feature, Identity, Namespace, Policy, ProvisionOptions, Result,
-    ResumeOptions, SandboxInfo, SandboxState, Secrets, SessionInfo, SnapshotInfo, SnapshotOptions,
-    StartOptions, Support, async_trait,
+    SandboxInfo, SandboxState, Secrets, SessionInfo, StartOptions, Support, async_trait,
 };
 use sandbox_testkit::Conformance;
 use sandbox_tests::{DockerEnv, Image, TestResult, docker_image, docker_trial};
@@ -256,21 +255,5 @@ impl SandboxClient for Client {
         self.infos(|other, _| other == handle)
             .pop()
             .ok_or_else(|| SandboxError::sandbox_not_found(handle))
-    }
-
-    async fn snapshot_with(&self, _: &SessionHandle, _: SnapshotOptions) -> Result<SnapshotId> {
-        Err(self.capabilities.require(Feature::Snapshots).unwrap_err())
-    }
-
-    async fn resume_with(&self, id: &SnapshotId, _: ResumeOptions) -> Result<SessionHandle> {
-        Err(SandboxError::snapshot_not_found(id))
-    }
-
-    async fn snapshots(&self) -> Result<Vec<SnapshotInfo>> {
-        Ok(Vec::new())
-    }
-
-    async fn delete_snapshot(&self, id: &SnapshotId) -> Result<()> {
-        Err(SandboxError::snapshot_not_found(id))
     }
 }
