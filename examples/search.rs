@@ -47,7 +47,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 async fn repair(sandbox: &Sandbox) -> Result<(), Box<dyn Error>> {
     let history = Checkpointer::new(&Store::memory(), sandbox.to_shared());
-    let start = history.checkpoint_with(&CheckpointOptions::default().label("start")).await?;
+    let start = history.checkpoint_with(CheckpointOptions::default().label("start")).await?;
     let (mut seen, mut tried, clock) = (HashSet::from([start.digest()]), 0_u32, Instant::now());
     let mut states = vec![State { checkpoint: start, error: test(sandbox).await? }];
     let mut frontier = BinaryHeap::from([Reverse((states[0].error, 0))]);
@@ -62,7 +62,7 @@ async fn repair(sandbox: &Sandbox) -> Result<(), Box<dyn Error>> {
         for (label, script) in edits(&sandbox.read_text("price.sh").await?) {
             sandbox.write_file("price.sh", script).await?;
             let checkpoint =
-                history.checkpoint_with(&CheckpointOptions::default().label(label)).await?;
+                history.checkpoint_with(CheckpointOptions::default().label(label)).await?;
             tried += 1;
             if seen.insert(checkpoint.digest()) {
                 let error = test(sandbox).await?;

@@ -199,8 +199,7 @@ async fn large(env: &DockerEnv) -> Result {
     store.export(&saved, tokio::fs::File::create(&archive).await?).await?;
     row("export", &mut clock)?;
     let other = Store::folder(folder.path().join("b")).await?;
-    let imported =
-        other.import(tokio::fs::File::open(&archive).await?, &Default::default()).await?;
+    let imported = other.import(tokio::fs::File::open(&archive).await?, Default::default()).await?;
     row("import", &mut clock)?;
     assert_eq!([imported.digest(), history.checkpoint().await?.digest()], [saved.digest(); 2]);
     Ok(())

@@ -22,11 +22,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         // A sparse or gzipped member may rightly unpack to far more than the fuzzer allows.
         let (store, options) =
             (Store::memory(), CheckpointOptions::default().max_total_size(16 << 20));
-        let Ok(first) = store.import(Cursor::new(bytes), &options).await else { return };
+        let Ok(first) = store.import(Cursor::new(bytes), options.clone()).await else { return };
         let mut exported = Vec::new();
         store.export(&first, &mut exported).await.unwrap();
         assert_eq!(
-            store.import(Cursor::new(exported), &options).await.unwrap().digest(),
+            store.import(Cursor::new(exported), options).await.unwrap().digest(),
             first.digest()
         );
     });

@@ -117,7 +117,7 @@ impl CheckpointOptions {
     }
 
     pub(crate) fn scope(&self) -> ScanOptions {
-        ScanOptions::default().exclude(self.exclude.clone()).max_file_size(self.max_file_size)
+        ScanOptions::default().exclude(&self.exclude).max_file_size(self.max_file_size)
     }
 }
 
@@ -194,7 +194,7 @@ impl Checkpoint {
 
     /// The scan that sees what this checkpoint saw.
     pub(crate) fn scope(&self) -> ScanOptions {
-        let scope = ScanOptions::default().exclude(self.body.exclude.clone());
+        let scope = ScanOptions::default().exclude(&self.body.exclude);
         scope.max_file_size(self.body.max_file_size).known(vec![self.digest()])
     }
 

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sandbox_core::tree::{Item, MAX_SKIPPED, Skipped};
+use sandbox_core::limits::SKIPPED_PATHS;
+use sandbox_core::tree::{Item, Skipped};
 use sandbox_core::{ErrorKind, Result, SandboxSession, SessionHandle};
 use tokio::sync::Mutex;
 
@@ -64,7 +65,7 @@ impl Checkpointer {
 
     /// [`checkpoint_with`](Self::checkpoint_with) the defaults.
     pub async fn checkpoint(&self) -> Result<Checkpoint> {
-        self.checkpoint_with(&CheckpointOptions::default()).await
+        self.checkpoint_with(CheckpointOptions::default()).await
     }
 
     /// Saves the workspace. Once this returns, the checkpoint survives this process being killed.
@@ -72,14 +73,14 @@ impl Checkpointer {
     /// Processes keep running. A file that one writes meanwhile is saved as it was read, and files
     /// may be from different moments. What cannot be kept is in [`Checkpoint::skipped`].
     #[tracing::instrument(level = "debug", name = "checkpoint", skip_all)]
-    pub async fn checkpoint_with(&self, options: &CheckpointOptions) -> Result<Checkpoint> {
+    pub async fn checkpoint_with(&self, options: CheckpointOptions) -> Result<Checkpoint> {
         let saved = async {
             options.check()?;
             let mut head = self.head.lock().await;
             let parent = self.read_head(&head).await?;
             let lock = self.store.storage.lock(Role::Writer).await?;
             let listed = lock.during(async {
-                let checkpoint = self.capture(parent, options).await?;
+                let checkpoint = self.capture(parent, &options).await?;
                 self.store.publish(&checkpoint, &*lock).await.map(|()| checkpoint)
             });
             let checkpoint = listed.await?;
@@ -93,13 +94,13 @@ impl Checkpointer {
     pub async fn checkpoint_into(
         &self,
         record: Record,
-        options: &CheckpointOptions,
+        options: CheckpointOptions,
     ) -> Result<Checkpoint> {
         options.check()?;
         let parent = self.head().await?;
         let lock = self.store.storage.lock(Role::Writer).await?;
         lock.during(async {
-            let checkpoint = self.capture(parent, options).await?;
+            let checkpoint = self.capture(parent, &options).await?;
             let record = record.checkpoint(checkpoint.clone());
             self.store.publish_record(&record, &*lock).await.map(|()| checkpoint)
         })
@@ -121,16 +122,16 @@ impl Checkpointer {
     /// What changed in the live workspace since `from`, without `.git` and new files that git
     /// ignores. Nothing is written to the store.
     pub async fn diff(&self, from: &Checkpoint) -> Result<Diff> {
-        self.diff_with(from, &DiffOptions::default()).await
+        self.diff_with(from, DiffOptions::default()).await
     }
 
     /// Like [`diff`](Self::diff), with options.
-    pub async fn diff_with(&self, from: &Checkpoint, options: &DiffOptions) -> Result<Diff> {
+    pub async fn diff_with(&self, from: &Checkpoint, options: DiffOptions) -> Result<Diff> {
         let compared = async {
             let mut forest = Forest::at(&self.store, from).await?;
             let live = forest.scan(&*self.session, from.scope()).await?;
             let (roots, source) = ((from.digest(), live.root), Source::Live(self.session.clone()));
-            Diff::new(&mut forest, roots, source, live.left_out, options).await
+            Diff::new(&mut forest, roots, source, live.left_out, &options).await
         };
         compared.await.map_err(|error| error.with_operation("diff"))
     }
@@ -169,7 +170,7 @@ impl Checkpointer {
             };
             edits.push((blob.path, item));
         }
-        live.left_out.paths.truncate(MAX_SKIPPED);
+        live.left_out.paths.truncate(SKIPPED_PATHS);
         let root = forest.graft(live.root, edits).await?;
         options.check_total(root.totals().bytes)?;
         forest.save(root.digest(), options.repair).await?;

@@ -245,7 +245,7 @@ impl fmt::Debug for Diff {
 impl Store {
     /// What changed from one checkpoint to another, without `.git` and new files that git ignores.
     pub async fn diff(&self, from: &Checkpoint, to: &Checkpoint) -> Result<Diff> {
-        self.diff_with(from, to, &DiffOptions::default()).await
+        self.diff_with(from, to, DiffOptions::default()).await
     }
 
     /// Like [`diff`](Self::diff), with options.
@@ -253,10 +253,10 @@ impl Store {
         &self,
         from: &Checkpoint,
         to: &Checkpoint,
-        options: &DiffOptions,
+        options: DiffOptions,
     ) -> Result<Diff> {
         let (roots, left_out) = ((from.digest(), to.digest()), to.left_out().clone());
-        Diff::new(&mut Forest::at(self, from).await?, roots, Source::Stored, left_out, options)
+        Diff::new(&mut Forest::at(self, from).await?, roots, Source::Stored, left_out, &options)
             .await
     }
 }

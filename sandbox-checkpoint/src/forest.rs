@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use sandbox_core::tree::{Entry, Item, MAX_TREE_BYTES, Tree};
+use sandbox_core::limits::TREE_BYTES;
+use sandbox_core::tree::{Entry, Item, Tree};
 use sandbox_core::{Digest, ErrorKind, Result, SandboxPath};
 
 use crate::error::{exceeded, invalid};
@@ -172,7 +173,7 @@ fn name_at(path: &SandboxPath, offset: usize) -> &[u8] {
 
 impl Store {
     pub(crate) async fn read_trees(&self, digests: &[Digest]) -> Result<Vec<Tree>> {
-        let keys = digests.iter().map(|it| (object_key(it), MAX_TREE_BYTES as u64 + 1)).collect();
+        let keys = digests.iter().map(|it| (object_key(it), TREE_BYTES as u64 + 1)).collect();
         let decode = |(digest, value): (&Digest, Option<_>)| {
             let damaged = |fault| self.damaged_object(digest, "a folder", fault);
             let tree = Tree::decode(value.ok_or_else(|| damaged("is missing"))?).ok();

@@ -1,7 +1,7 @@
 //! Looks at a running sandbox's workspace, and believes as little of the answer as it can.
 
-use sandbox_core::limits::PATH_BYTES;
-use sandbox_core::tree::{MAX_SKIPPED, ScanOptions, Tree};
+use sandbox_core::limits::{PATH_BYTES, SKIPPED_PATHS};
+use sandbox_core::tree::{ScanOptions, Tree};
 use sandbox_core::{Digest, Result, SandboxPath, SandboxSession};
 
 use crate::checkpoint::LeftOut;
@@ -37,7 +37,7 @@ impl Forest {
             }
             let skipped = scan.skipped.iter().map(|skipped| &skipped.path);
             let holders = scan.holding_excluded.iter().filter(|path| !path.is_empty());
-            if scan.skipped.len() > MAX_SKIPPED || !skipped.chain(holders).all(is_tidy) {
+            if scan.skipped.len() > SKIPPED_PATHS || !skipped.chain(holders).all(is_tidy) {
                 return Err(dishonest("it names too many paths, or one outside the workspace"));
             }
             let count = scan.skipped_count.max(scan.skipped.len() as u64);

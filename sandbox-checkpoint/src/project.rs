@@ -54,9 +54,10 @@ impl Project {
         store: &Store,
         client: &dyn SandboxClient,
         manifest: &Manifest,
-        folder: &Path,
+        folder: impl AsRef<Path>,
         options: ProvisionOptions,
     ) -> Result<SessionHandle> {
+        let folder = folder.as_ref();
         let handle =
             client.provision_with(&Self::manifest(manifest, folder).await?, options).await?;
         let guard = Pending::sandbox(client.to_shared(), handle.clone());
@@ -66,8 +67,8 @@ impl Project {
 
     /// `manifest` with one more entry, which copies `folder` into the workspace before setup runs.
     /// The copy has `.git`, and lacks what git ignores.
-    pub async fn manifest(manifest: &Manifest, folder: &Path) -> Result<Manifest> {
-        let (manifest, folder) = (manifest.to_builder(), real_folder(folder).await?);
+    pub async fn manifest(manifest: &Manifest, folder: impl AsRef<Path>) -> Result<Manifest> {
+        let (manifest, folder) = (manifest.to_builder(), real_folder(folder.as_ref()).await?);
         blocking(move || {
             let ignored = selection::ignored_paths(&folder)?;
             manifest.host_excluding(folder, ".", ignored).build()
@@ -80,9 +81,9 @@ impl Project {
     pub async fn begin(
         store: &Store,
         session: Arc<dyn SandboxSession>,
-        folder: &Path,
+        folder: impl AsRef<Path>,
     ) -> Result<Self> {
-        let folder = real_folder(folder).await?.as_os_str().as_bytes().into();
+        let folder = real_folder(folder.as_ref()).await?.as_os_str().as_bytes().into();
         let options = scope();
         let baseline = Checkpoint::new(&Default::default(), None, &options, LeftOut::default())?;
         let notes = Notes { folder, absent: BTreeSet::new() };
@@ -129,7 +130,7 @@ impl Project {
     pub async fn changes_below(&self, paths: Vec<SandboxPath>) -> Result<Diff> {
         let options = DiffOptions { paths, ..DiffOptions::default() };
         let history = Checkpointer::new(&self.store, self.session.clone());
-        history.diff_with(&self.baseline, &options).await
+        history.diff_with(&self.baseline, options).await
     }
 
     /// The paths among `changes` that the user has changed in another way, so that a pull would refuse.

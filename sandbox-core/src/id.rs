@@ -90,21 +90,6 @@ impl SessionHandle {
     pub fn new(backend: &str, id: &str) -> Result<Self> {
         format!("{backend}-{id}").try_into()
     }
-
-    /// The backend that made it.
-    pub fn backend(&self) -> &str {
-        backend_of(&self.0)
-    }
-
-    /// The backend's own id.
-    pub fn id(&self) -> &str {
-        id_of(&self.0)
-    }
-
-    /// The backend's own id, or an error if another backend made it.
-    pub fn id_for(&self, backend: &str) -> Result<&str> {
-        id_for(&self.0, backend)
-    }
 }
 
 impl SnapshotId {
@@ -112,22 +97,37 @@ impl SnapshotId {
     pub fn new(backend: &str, id: &str) -> Result<Self> {
         format!("{backend}-{SNAPSHOT_MARK}{id}").try_into()
     }
-
-    /// The backend that made it.
-    pub fn backend(&self) -> &str {
-        backend_of(&self.0)
-    }
-
-    /// The backend's own id.
-    pub fn id(&self) -> &str {
-        id_of(&self.0)
-    }
-
-    /// The backend's own id, or an error if another backend made it.
-    pub fn id_for(&self, backend: &str) -> Result<&str> {
-        id_for(&self.0, backend)
-    }
 }
+
+macro_rules! backend_parts {
+    ($name:ident) => {
+        impl $name {
+            /// The backend that made it.
+            pub fn backend(&self) -> &str {
+                self.0.split('-').next().unwrap_or(&self.0)
+            }
+
+            /// The backend's own id.
+            pub fn id(&self) -> &str {
+                self.0.rsplit('-').next().unwrap_or(&self.0)
+            }
+
+            /// The backend's own id, or an error if another backend made it.
+            pub fn id_for(&self, backend: &str) -> Result<&str> {
+                let owner = self.backend();
+                if owner == backend {
+                    return Ok(self.id());
+                }
+                let message = format!("belongs to the {owner} backend, not to {backend}");
+                let error = SandboxError::invalid(message).with_subject(self);
+                Err(error.with_hint(format!("use a {owner} client")))
+            }
+        }
+    };
+}
+
+backend_parts!(SessionHandle);
+backend_parts!(SnapshotId);
 
 impl Default for Namespace {
     fn default() -> Self {
@@ -138,22 +138,4 @@ impl Default for Namespace {
 fn is_word(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
-}
-
-fn backend_of(text: &str) -> &str {
-    text.split('-').next().unwrap_or(text)
-}
-
-fn id_of(text: &str) -> &str {
-    text.rsplit('-').next().unwrap_or(text)
-}
-
-fn id_for<'a>(text: &'a str, backend: &str) -> Result<&'a str> {
-    let owner = backend_of(text);
-    if owner == backend {
-        return Ok(id_of(text));
-    }
-    Err(SandboxError::invalid(format!("belongs to the {owner} backend, not to {backend}"))
-        .with_subject(text)
-        .with_hint(format!("use a {owner} client")))
 }

@@ -45,10 +45,10 @@ pub mod shell;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use sandbox_fs::{
-    Case, Change, ChangeSet, Condition, Digest, DirEntry, Expect, FileAccess, FileType, Glob,
-    GlobOptions, IgnoreFiles, Metadata, OutputPage, OutputStream, ReadOptions, Removal,
-    SandboxPath, Search, SearchLine, SearchMatch, SearchOptions, Symlinks, Walk, WalkEntry,
-    WalkOptions, WriteOptions, tree,
+    Case, Change, ChangeSet, Condition, Digest, DirEntry, Expect, FileAccess, FileType, FsError,
+    FsErrorKind, Glob, GlobOptions, IgnoreFiles, Metadata, OutputPage, OutputStream, ReadOptions,
+    Removal, SandboxPath, Search, SearchLine, SearchMatch, SearchOptions, Symlinks, Walk,
+    WalkEntry, WalkOptions, WriteOptions,
 };
 
 pub use backend::Policy;
@@ -87,12 +87,20 @@ pub mod prelude {
     };
 }
 
+/// A workspace as content-addressed [`Tree`](tree::Tree)s, one for each folder, which is what
+/// [`SandboxSession::scan`] gives. Equal workspaces have equal root digests on every backend.
+pub mod tree {
+    pub use sandbox_fs::tree::{Entry, Item, Scan, ScanOptions, SkipReason, Skipped, Totals, Tree};
+}
+
 /// The limits that every backend enforces. Going past one is a `LimitExceeded` error.
 pub mod limits {
     pub use sandbox_fs::limits::*;
 
     /// The largest manifest, as text.
     pub const MANIFEST_BYTES: usize = 16 << 20;
+    /// The most sandboxes that one `fork` makes.
+    pub const FORKS: usize = 10_000;
     /// The largest file that `read_file` returns. Larger ones are streamed.
     pub const READ_FILE_BYTES: u64 = 128 << 20;
     /// The most bytes that one `read_files` call returns.

@@ -225,8 +225,8 @@ impl SandboxSession for Sandbox {
         self.session().await?.apply_changes(changes).await
     }
 
-    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
-        self.session().await?.read_files(paths).await
+    async fn read_many(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
+        self.session().await?.read_many(paths).await
     }
 
     async fn walk_with(&self, path: &SandboxPath, options: WalkOptions) -> Result<Walk> {

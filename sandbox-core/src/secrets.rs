@@ -49,7 +49,7 @@ pub struct Secrets(Arc<BTreeMap<String, String>>);
 
 impl Secrets {
     /// Looks up every name. A missing one is a `NotFound` error.
-    pub async fn resolve(source: &dyn SecretSource, names: &[String]) -> Result<Self> {
+    pub(crate) async fn resolve(source: &dyn SecretSource, names: &[String]) -> Result<Self> {
         let mut values = BTreeMap::new();
         for name in names {
             let value = source.get(name).await?.ok_or_else(|| {

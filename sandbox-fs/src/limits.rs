@@ -22,3 +22,9 @@ pub const SEARCH_LINE_BYTES: usize = 2_000;
 pub const SEARCH_CONTEXT: usize = 100;
 /// The most matches that one search returns.
 pub const SEARCH_MATCHES: usize = 100_000;
+/// The most files, folders and symlinks below one [`Tree`](crate::tree::Tree).
+pub const TREE_ENTRIES: u64 = 2_000_000;
+/// The most bytes in one encoded tree, and in the trees of one [`Scan`](crate::tree::Scan).
+pub const TREE_BYTES: usize = 32 << 20;
+/// The most skipped paths that a scan or a checkpoint names.
+pub const SKIPPED_PATHS: usize = 1_000;

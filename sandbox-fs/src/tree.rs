@@ -13,10 +13,3 @@ mod tests;
 pub use cache::ScanCache;
 pub use object::{Entry, Item, Totals, Tree};
 pub use report::{Scan, ScanOptions, SkipReason, Skipped};
-
-/// The most files, folders and symlinks below one root.
-pub const MAX_ENTRIES: u64 = 2_000_000;
-/// The most bytes in one encoded [`Tree`], and in the trees of one [`Scan`].
-pub const MAX_TREE_BYTES: usize = 32 << 20;
-/// The most paths that [`Scan::skipped`] names.
-pub const MAX_SKIPPED: usize = 1_000;

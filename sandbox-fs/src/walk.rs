@@ -48,7 +48,7 @@ impl WalkOptions {
     crate::setters!(
         max_depth: some usize,
         ignore_files: IgnoreFiles,
-        exclude: Vec<String>,
+        exclude: each String,
         limit: usize,
         start_after: some_into SandboxPath,
     );

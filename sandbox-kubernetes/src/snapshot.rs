@@ -35,7 +35,7 @@ impl Inner {
             let _hold = link.hold().await?;
             let options = CheckpointOptions::default().exclude(mounts_inside(&record.settings));
             let stored = Record::new(KIND, id.as_str(), record.to_json()?);
-            let checkpoint = history.checkpoint_into(stored, &options).await?;
+            let checkpoint = history.checkpoint_into(stored, options).await?;
             if checkpoint.skipped().is_empty() {
                 return Ok(());
             }

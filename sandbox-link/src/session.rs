@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sandbox_core::limits::{READ_FILES_BYTES, READ_FILES_PATHS};
+use sandbox_core::limits::READ_FILES_BYTES;
 use sandbox_core::tree::{Scan, ScanOptions};
 use sandbox_core::{
     ByteStream, Bytes, ChangeSet, DirEntry, ErrorKind, FileAccess, Glob, GlobOptions, Identity,
@@ -128,13 +128,7 @@ impl SandboxSession for Session {
         self.ask(FileRequest::Apply(changes)).await
     }
 
-    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
-        if paths.len() > READ_FILES_PATHS {
-            return Err(SandboxError::new(
-                ErrorKind::LimitExceeded,
-                format!("one call reads at most {READ_FILES_PATHS} files"),
-            ));
-        }
+    async fn read_many(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
         let files: Vec<Reply<Bytes>> =
             self.ask(FileRequest::ReadMany(paths.to_vec(), READ_FILES_BYTES)).await?;
         if files.len() != paths.len() {

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use sandbox_core::SessionHandle;
 use sandbox_core::backend::SandboxRecord;
 use sandbox_core::manifest::{Mount, MountAccess};
 use sandbox_core::{Manifest, Result, SandboxError, SandboxInfo, SandboxState, Secrets};
-use sandbox_core::{SessionHandle, tree::ScanCache};
+use sandbox_fs::tree::ScanCache;
 use sandbox_fs::{Symlinks, Workspace};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use sandbox_core::limits::{DEPTH, PATH_BYTES};
-use sandbox_core::tree::{Item, MAX_ENTRIES, MAX_SKIPPED, SkipReason, Skipped, Tree};
+use sandbox_core::limits::{DEPTH, PATH_BYTES, SKIPPED_PATHS, TREE_ENTRIES};
+use sandbox_core::tree::{Item, SkipReason, Skipped, Tree};
 use sandbox_core::{Digest, Result, SandboxPath};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
@@ -29,10 +29,10 @@ impl Store {
     pub async fn import(
         &self,
         archive: impl AsyncRead + Send + Unpin + 'static,
-        options: &CheckpointOptions,
+        options: CheckpointOptions,
     ) -> Result<Checkpoint> {
         options.check()?;
-        let mut importer = Importer::new(self, options)?;
+        let mut importer = Importer::new(self, &options)?;
         let lock = self.storage.lock(Role::Writer).await?;
         lock.during(async {
             let (archive, (sender, members)) = (SyncIoBridge::new(archive), mpsc::channel(16));
@@ -88,8 +88,8 @@ impl<'a> Importer<'a> {
                 Kind::Symlink(target) => path_bytes += target.as_bytes().len(),
                 _ => {}
             }
-            if count > MAX_ENTRIES {
-                return Err(exceeded(format!("the archive has over {MAX_ENTRIES} paths")));
+            if count > TREE_ENTRIES {
+                return Err(exceeded(format!("the archive has over {TREE_ENTRIES} paths")));
             }
             check_limits(&member.path, depth, path_bytes)?;
             self.options.check_total(bytes)?;
@@ -131,7 +131,7 @@ impl<'a> Importer<'a> {
                 self.items.remove(&path);
                 self.left_out.count += 1;
                 self.left_out.paths.push(Skipped::new(path, reason));
-                self.left_out.paths.truncate(MAX_SKIPPED);
+                self.left_out.paths.truncate(SKIPPED_PATHS);
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use tar::{EntryType, Header};
 use crate::fixture::{Fixture, host_state, large_content, run, unpacked};
 
 async fn import(store: &Store, archive: Vec<u8>) -> Result<Checkpoint, SandboxError> {
-    store.import(Cursor::new(archive), &CheckpointOptions::default()).await
+    store.import(Cursor::new(archive), CheckpointOptions::default()).await
 }
 
 /// Members are a name, a type, and the content or the link's target.
@@ -62,7 +62,7 @@ async fn hard_links_are_copied_devices_reported_and_later_members_win() {
         ("d/target/out", EntryType::Regular, "3"),
     ]);
     let options = CheckpointOptions::default().exclude(["target/"]);
-    let imported = it.store.import(Cursor::new(archive), &options).await.unwrap();
+    let imported = it.store.import(Cursor::new(archive), options).await.unwrap();
     assert_eq!(imported.digest(), it.save().await.digest());
     assert_eq!(imported.skipped(), [Skipped::new("pipe", SkipReason::Special)]);
 }
@@ -104,9 +104,9 @@ async fn an_archive_is_held_to_the_size_limits() {
         Cursor::new(archive_of(&[("a", EntryType::Regular, "123"), ("b", EntryType::Regular, "4")]))
     };
     let (store, options) = (Store::memory(), CheckpointOptions::default);
-    let error = store.import(archive(), &options().max_total_size(3)).await.unwrap_err();
+    let error = store.import(archive(), options().max_total_size(3)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::LimitExceeded);
-    let partial = store.import(archive(), &options().max_file_size(2)).await.unwrap();
+    let partial = store.import(archive(), options().max_file_size(2)).await.unwrap();
     assert_eq!(
         (partial.size(), partial.skipped()),
         (1, &[Skipped::new("a", SkipReason::TooLarge)][..])

@@ -104,8 +104,8 @@ async fn git_and_new_ignored_files_are_left_out_by_default() {
     assert_eq!(listed(&it.store.diff(&before, &after).await.unwrap()), expected);
 
     let all = DiffOptions::default().ignore_files(IgnoreFiles::Disregard);
-    assert_eq!(it.store.diff_with(&before, &after, &all).await.unwrap().changes().len(), 13);
-    let some = it.store.diff_with(&before, &after, &all.path("./sub/target/")).await.unwrap();
+    assert_eq!(it.store.diff_with(&before, &after, all.clone()).await.unwrap().changes().len(), 13);
+    let some = it.store.diff_with(&before, &after, all.path("./sub/target/")).await.unwrap();
     assert_eq!(listed(&some), ["A sub/target/f"]);
 }
 

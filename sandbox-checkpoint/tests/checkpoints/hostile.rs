@@ -77,7 +77,7 @@ async fn a_file_that_never_ends_is_given_up() {
     it.meddler.plot().stream = Some(stream::repeat(Bytes::from(vec![0; 1 << 20])).map(Ok).boxed());
     let options = CheckpointOptions::default().max_file_size(8 << 20);
     assert_eq!(
-        it.history.checkpoint_with(&options).await.unwrap_err().kind(),
+        it.history.checkpoint_with(options).await.unwrap_err().kind(),
         ErrorKind::LimitExceeded
     );
 }

@@ -260,7 +260,7 @@ async fn a_pull_that_fails_half_way_is_undone() {
 async fn a_missing_project_is_named() {
     let desk = Desk::new(&[("a", "1")]).await;
     for (path, kind) in [("nothing", ErrorKind::NotFound), ("a", ErrorKind::NotADirectory)] {
-        let error = Project::manifest(&Manifest::default(), &desk.path(path)).await.unwrap_err();
+        let error = Project::manifest(&Manifest::default(), desk.path(path)).await.unwrap_err();
         assert_eq!((error.kind(), error.subject()), (kind, desk.path(path).to_str()));
     }
     let error = Project::find(&Store::memory(), desk.session.clone()).await.unwrap_err();

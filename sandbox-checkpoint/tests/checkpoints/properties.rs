@@ -100,7 +100,7 @@ proptest! {
             attempt(&it, changes).await;
             let saved = it.save().await;
             it.store.export(&saved, &mut archive).await.unwrap();
-            let imported = it.store.import(std::io::Cursor::new(archive), &CheckpointOptions::default()).await;
+            let imported = it.store.import(std::io::Cursor::new(archive), CheckpointOptions::default()).await;
             assert_eq!(imported.unwrap().digest(), saved.digest());
         });
     }

@@ -48,7 +48,7 @@ async fn excluded_paths_are_left_alone_even_in_a_folder_that_goes() {
     let it = Fixture::new(&[("a", "1"), ("target/old", "2")]).await;
     let saved = it
         .history
-        .checkpoint_with(&CheckpointOptions::default().exclude(["target/"]))
+        .checkpoint_with(CheckpointOptions::default().exclude(["target/"]))
         .await
         .unwrap();
     assert_eq!(saved.entries(), 1);

@@ -11,7 +11,7 @@ async fn equal_workspaces_have_one_digest_and_their_own_history() {
     let other = Fixture::new(&[("d/b", "2"), ("a", "1")]).await;
     let first = one.save().await;
     let second =
-        one.history.checkpoint_with(&CheckpointOptions::default().label("again")).await.unwrap();
+        one.history.checkpoint_with(CheckpointOptions::default().label("again")).await.unwrap();
     assert_eq!([second.digest(), other.save().await.digest()], [first.digest(); 2]);
     assert_ne!(first.id(), second.id());
     assert_eq!((first.parent(), second.parent()), (None, Some(first.id())));
@@ -87,7 +87,7 @@ async fn what_cannot_be_kept_is_reported_and_survives_a_rewind() {
     let it = Fixture::new(&[("d/big", "12345"), ("secret", "s"), ("kept", "k")]).await;
     it.session.set_mode("secret", 0).await.unwrap();
     let saved =
-        it.history.checkpoint_with(&CheckpointOptions::default().max_file_size(4)).await.unwrap();
+        it.history.checkpoint_with(CheckpointOptions::default().max_file_size(4)).await.unwrap();
     let expected = [
         Skipped::new("d/big", SkipReason::TooLarge),
         Skipped::new("secret", SkipReason::Unreadable),
@@ -109,7 +109,7 @@ async fn bad_options_are_refused_and_nothing_is_listed() {
         (options().exclude(["{a"]), ErrorKind::InvalidInput),
         (options().max_total_size(2), ErrorKind::LimitExceeded),
     ] {
-        assert_eq!(it.history.checkpoint_with(&options).await.unwrap_err().kind(), kind);
+        assert_eq!(it.history.checkpoint_with(options).await.unwrap_err().kind(), kind);
     }
     assert_eq!(it.store.list().await.unwrap(), []);
 }

@@ -184,7 +184,7 @@ async fn a_checkpoint_made_into_a_record_is_kept_and_never_listed() {
     let it = Fixture::new(&[("a", "1")]).await;
     let saved = it
         .history
-        .checkpoint_into(Record::new("k", "n", "v"), &CheckpointOptions::default())
+        .checkpoint_into(Record::new("k", "n", "v"), CheckpointOptions::default())
         .await
         .unwrap();
     assert_eq!(it.store.gc().await.unwrap().removed_objects, 0);
@@ -196,7 +196,7 @@ async fn a_checkpoint_made_into_a_record_is_kept_and_never_listed() {
 async fn a_name_is_a_label_or_the_start_of_an_id() {
     let it = Fixture::new(&[]).await;
     let labelled = async |label| {
-        it.history.checkpoint_with(&CheckpointOptions::default().label(label)).await.unwrap()
+        it.history.checkpoint_with(CheckpointOptions::default().label(label)).await.unwrap()
     };
     let (first, _, _) = (labelled("once").await, labelled("twice").await, labelled("twice").await);
     for name in ["once".to_owned(), format!("{:.12}", first.id()), first.id().to_string()] {
@@ -238,7 +238,7 @@ async fn a_repairing_checkpoint_mends_older_ones_too() {
     std::fs::write(object_path(folder.path(), "1"), "2").unwrap();
     std::fs::write(folder.path().join(format!("objects/{0:.2}/{0}", saved.digest())), "").unwrap();
     assert_eq!(it.store.verify(&saved).await.unwrap_err().kind(), ErrorKind::Corrupt);
-    it.history.checkpoint_with(&CheckpointOptions::default().repair(true)).await.unwrap();
+    it.history.checkpoint_with(CheckpointOptions::default().repair(true)).await.unwrap();
     it.store.verify(&saved).await.unwrap();
 }
 

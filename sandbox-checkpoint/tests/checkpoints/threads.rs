@@ -24,10 +24,12 @@ async fn every_operation_runs_in_a_spawned_task() {
         project.conflicts(&changes).await?;
         project.pull(&changes).await?;
 
-        let (kept, mut archive) =
-            (history.checkpoint_into(Record::new("k", "n", ""), &options).await?, Vec::new());
+        let (kept, mut archive) = (
+            history.checkpoint_into(Record::new("k", "n", ""), options.clone()).await?,
+            Vec::new(),
+        );
         store.export(&kept, &mut archive).await?;
-        let imported = store.import(std::io::Cursor::new(archive), &options).await?;
+        let imported = store.import(std::io::Cursor::new(archive), options).await?;
         let live = history.diff(&empty).await?.patch().await?;
         assert_eq!(store.diff(&empty, &imported).await?.patch().await?, live);
         history.rewind(&store.find(&empty.id().to_string()).await?).await?;

@@ -62,9 +62,9 @@ async fn write_whole(store: &Store, checkpoint: &Checkpoint, path: &Path) -> Res
 pub(super) async fn import(args: ImportArgs, context: &Context) -> Outcome {
     let (store, options) = (context.store().await?, args.saving.options());
     let imported = if args.file == Path::new("-") {
-        store.import(tokio::io::stdin(), &options).await
+        store.import(tokio::io::stdin(), options).await
     } else {
-        let read = async { store.import(File::open(&args.file).await?, &options).await };
+        let read = async { store.import(File::open(&args.file).await?, options).await };
         read.await.map_err(|error: SandboxError| error.with_subject(args.file.display()))
     };
     print_made(&imported.map_err(|error| error.with_operation("import"))?, context)

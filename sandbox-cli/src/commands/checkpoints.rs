@@ -83,7 +83,7 @@ async fn history(name: &str, context: &Context) -> Result<Checkpointer> {
 
 pub(super) async fn checkpoint(args: CheckpointArgs, context: &Context) -> Outcome {
     let history = history(&args.target.handle, context).await?;
-    print_made(&history.checkpoint_with(&args.saving.options()).await?, context)
+    print_made(&history.checkpoint_with(args.saving.options()).await?, context)
 }
 
 pub(super) fn print_made(checkpoint: &Checkpoint, context: &Context) -> Outcome {
@@ -123,12 +123,12 @@ pub(super) async fn diff(args: DiffArgs, context: &Context) -> Outcome {
     let diff = match store.find(&args.to).await {
         Err(missing) if missing.kind() == ErrorKind::CheckpointNotFound => {
             match history(&args.to, context).await {
-                Ok(history) => history.diff_with(&from, &options).await,
+                Ok(history) => history.diff_with(&from, options).await,
                 Err(error) if error.kind() == ErrorKind::SandboxNotFound => Err(missing),
                 Err(error) => Err(missing.with_source(error)),
             }
         }
-        to => store.diff_with(&from, &to?, &options).await,
+        to => store.diff_with(&from, &to?, options).await,
     }?;
     if context.json {
         let patch = if args.name_status { None } else { Some(diff.patch().await?) };

@@ -36,7 +36,7 @@ pub async fn apply_entries(
             }
             Entry::Host { source, exclude, .. } => {
                 batch.flush().await?;
-                copy_in(session, source, &path, copying.clone().exclude(exclude.clone())).await?;
+                copy_in(session, source, &path, copying.clone().exclude(exclude)).await?;
             }
             Entry::GitRepo { url, reference, .. } => {
                 batch.flush().await?;

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::{StreamExt, stream};
 
 use crate::backend::Pending;
+use crate::limits::FORKS;
 use crate::{
     ForkOptions, Grants, ProvisionOptions, Result, ResumeOptions, Retention, SandboxClient,
 };
 use crate::{SandboxError, SessionHandle, SnapshotOptions};
-
-const MAX_FORKS: usize = 10_000;
 
 pub(super) async fn through_snapshot(
     client: Arc<dyn SandboxClient>,
@@ -19,8 +18,8 @@ pub(super) async fn through_snapshot(
     count: usize,
     options: ForkOptions,
 ) -> Result<Vec<SessionHandle>> {
-    if count > MAX_FORKS {
-        return Err(SandboxError::exceeded(format!("one call makes at most {MAX_FORKS} forks")));
+    if count > FORKS {
+        return Err(SandboxError::exceeded(format!("one call makes at most {FORKS} forks")));
     }
     let parent = client.inspect(handle).await?;
     if count == 0 {

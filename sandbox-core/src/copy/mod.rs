@@ -24,7 +24,7 @@ pub struct CopyOptions {
     /// By default, ignore files are disregarded.
     pub ignore_files: IgnoreFiles,
     /// Refuse a tree with more bytes than this, before copying any; 64 GiB by default.
-    pub max_bytes: u64,
+    pub max_total_size: u64,
     /// Refuse a tree with more entries than this; 2,000,000 by default.
     pub max_entries: usize,
     /// Where [`ProgressEvent::Copy`] goes.
@@ -36,7 +36,7 @@ impl Default for CopyOptions {
         Self {
             exclude: Vec::new(),
             ignore_files: IgnoreFiles::Disregard,
-            max_bytes: 64 << 30,
+            max_total_size: 64 << 30,
             max_entries: 2_000_000,
             progress: Progress::default(),
         }
@@ -44,13 +44,13 @@ impl Default for CopyOptions {
 }
 
 impl CopyOptions {
-    setters!(exclude: Vec<String>, ignore_files: IgnoreFiles, max_bytes: u64, max_entries: usize, progress: Progress);
+    setters!(exclude: each String, ignore_files: IgnoreFiles, max_total_size: u64, max_entries: usize, progress: Progress);
 
     fn admit(&self, entries: usize, bytes: u64) -> Result<()> {
-        if entries > self.max_entries || bytes > self.max_bytes {
+        if entries > self.max_entries || bytes > self.max_total_size {
             let message = format!(
                 "the tree has more than {} entries or {} bytes",
-                self.max_entries, self.max_bytes
+                self.max_entries, self.max_total_size
             );
             return Err(SandboxError::exceeded(message)
                 .with_hint("exclude some of it, or raise the copy's limits"));

@@ -92,7 +92,7 @@ async fn list(
     options: &CopyOptions,
 ) -> Result<Vec<WalkEntry>> {
     let mut scope =
-        WalkOptions::default().exclude(options.exclude.clone()).ignore_files(options.ignore_files);
+        WalkOptions::default().exclude(&options.exclude).ignore_files(options.ignore_files);
     let (mut entries, mut bytes, mut names) = (Vec::new(), 0_u64, 0);
     loop {
         let page = session.walk_with(source, scope.clone()).await?;
@@ -211,7 +211,10 @@ async fn fetch_batch(session: &dyn SandboxSession, files: Vec<File>) -> Result<u
 /// A file beside the destination. Renaming it there replaces a symlink rather than following it.
 fn scratch(file: &File) -> io::Result<NamedTempFile> {
     let folder = file.destination.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let scratch = NamedTempFile::with_prefix_in(".sandbox-tmp-", folder.unwrap_or(Path::new(".")))?;
+    let scratch = NamedTempFile::with_prefix_in(
+        sandbox_fs::SCRATCH_PREFIX,
+        folder.unwrap_or(Path::new(".")),
+    )?;
     scratch.as_file().set_permissions(Permissions::from_mode(file.mode & 0o777))?;
     Ok(scratch)
 }

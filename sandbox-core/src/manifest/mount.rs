@@ -8,6 +8,7 @@ use super::scalars;
 
 /// Whether a sandbox may write to a bind mount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MountAccess {
     /// It may not.
     ReadOnly,

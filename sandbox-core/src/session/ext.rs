@@ -11,7 +11,7 @@ use tracing::{Instrument, field};
 
 use crate::copy::{INLINE_BYTES, copy_in, copy_out};
 use crate::error::Context;
-use crate::limits::READ_FILE_BYTES;
+use crate::limits::{READ_FILE_BYTES, READ_FILES_PATHS};
 use crate::{
     ByteStream, Change, Command, CopyOptions, CopyReport, DirEntry, ErrorKind, Glob, GlobOptions,
     Metadata,
@@ -85,6 +85,18 @@ pub trait SessionExt: SandboxSession {
     ) -> Result<Vec<u8>> {
         read(self, &path.into(), ReadOptions::default().offset(offset).length(length), "read_range")
             .await
+    }
+
+    /// Many small files, each with its own result: up to [`READ_FILES_PATHS`] of them, and
+    /// [`READ_FILES_BYTES`](crate::limits::READ_FILES_BYTES) in all.
+    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
+        let files = match paths.len() {
+            ..=READ_FILES_PATHS => self.read_many(paths).await,
+            _ => Err(SandboxError::exceeded(format!(
+                "one call reads at most {READ_FILES_PATHS} files"
+            ))),
+        };
+        files.map_err(|error| error.with_operation("read_files"))
     }
 
     /// Replaces or creates a file in one step. It creates parents, goes through symlinks, and keeps

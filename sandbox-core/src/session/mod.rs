@@ -15,7 +15,7 @@ pub use ext::SessionExt;
 pub(crate) use ext::collect;
 pub use port::{PortExt, PortForward, PortStream};
 
-use crate::limits::{READ_FILES_BYTES, READ_FILES_PATHS};
+use crate::limits::READ_FILES_BYTES;
 use crate::{
     Capabilities, ChangeSet, DirEntry, ErrorKind, Feature, FileAccess, Glob, GlobOptions, Launch,
     Manifest,
@@ -114,14 +114,9 @@ pub trait SandboxSession: Send + Sync {
     /// Makes changes in order, all or none, if their conditions hold.
     async fn apply_changes(&self, changes: ChangeSet) -> Result<()>;
 
-    /// Reads many small files, each with its own result. A call takes up to [`READ_FILES_PATHS`]
-    /// paths, and a file that would take it past [`READ_FILES_BYTES`] is `LimitExceeded`.
-    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
-        if paths.len() > READ_FILES_PATHS {
-            return Err(SandboxError::exceeded(format!(
-                "one call reads at most {READ_FILES_PATHS} files"
-            )));
-        }
+    /// The backend's side of [`read_files`](SessionExt::read_files), which has checked the number
+    /// of paths. A file that would take the call past [`READ_FILES_BYTES`] is `LimitExceeded`.
+    async fn read_many(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
         let (mut files, mut room) = (Vec::new(), READ_FILES_BYTES);
         for path in paths {
             let file = async {

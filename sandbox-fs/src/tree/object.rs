@@ -2,9 +2,8 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{MAX_ENTRIES, MAX_TREE_BYTES};
 use crate::error::{Result, exceeded, invalid};
-use crate::limits::{NAME_BYTES, PATH_BYTES};
+use crate::limits::{NAME_BYTES, PATH_BYTES, TREE_BYTES, TREE_ENTRIES};
 use crate::{Digest, FsError, SandboxPath};
 
 const MAGIC: &[u8] = b"sandbox-tree 1\n";
@@ -232,15 +231,15 @@ fn check(entries: &[Entry]) -> Result<Totals> {
 }
 
 pub(super) fn within_count(entries: u64) -> Result<()> {
-    if entries > MAX_ENTRIES {
-        return Err(exceeded(format!("a tree holds at most {MAX_ENTRIES} paths; exclude some")));
+    if entries > TREE_ENTRIES {
+        return Err(exceeded(format!("a tree holds at most {TREE_ENTRIES} paths; exclude some")));
     }
     Ok(())
 }
 
 fn within_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_TREE_BYTES {
-        return Err(exceeded(format!("one folder's listing takes over {MAX_TREE_BYTES} bytes")));
+    if bytes > TREE_BYTES {
+        return Err(exceeded(format!("one folder's listing takes over {TREE_BYTES} bytes")));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_TREE_BYTES;
+use crate::limits::TREE_BYTES;
 use crate::{Digest, SandboxPath};
 
 /// What a scan covers, and what its caller has already.
@@ -19,7 +19,7 @@ pub struct ScanOptions {
     pub known: Vec<Digest>,
     /// Larger files are skipped. By default 16 GiB.
     pub max_file_size: u64,
-    /// How many bytes of trees to return; at most, and by default, [`MAX_TREE_BYTES`]. One tree is
+    /// How many bytes of trees to return; at most, and by default, [`TREE_BYTES`]. One tree is
     /// returned in any case.
     pub page_bytes: usize,
 }
@@ -27,12 +27,12 @@ pub struct ScanOptions {
 impl Default for ScanOptions {
     fn default() -> Self {
         let (exclude, known) = (Vec::new(), Vec::new());
-        Self { exclude, known, max_file_size: 16 << 30, page_bytes: MAX_TREE_BYTES }
+        Self { exclude, known, max_file_size: 16 << 30, page_bytes: TREE_BYTES }
     }
 }
 
 impl ScanOptions {
-    crate::setters!(exclude: Vec<String>, known: Vec<Digest>, max_file_size: u64, page_bytes: usize);
+    crate::setters!(exclude: each String, known: Vec<Digest>, max_file_size: u64, page_bytes: usize);
 }
 
 /// Why a tree cannot hold something.
@@ -94,7 +94,7 @@ pub struct Scan {
     pub trees: Vec<Bytes>,
     /// Whether more trees follow; scan again with these among the known.
     pub truncated: bool,
-    /// What no tree can hold, sorted; at most [`MAX_SKIPPED`](super::MAX_SKIPPED) paths.
+    /// What no tree can hold, sorted; at most [`SKIPPED_PATHS`](crate::limits::SKIPPED_PATHS) paths.
     pub skipped: Vec<Skipped>,
     /// How many paths were skipped in all.
     pub skipped_count: u64,

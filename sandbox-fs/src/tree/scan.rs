@@ -5,12 +5,12 @@ use std::io::Read;
 
 use super::cache::{Memory, Version};
 use super::object::within_count;
-use super::{Entry, Item, MAX_SKIPPED, MAX_TREE_BYTES, Tree};
+use super::{Entry, Item, Tree};
 use super::{Scan, ScanCache, ScanOptions, SkipReason, Skipped};
 use crate::error::{Result, exceeded};
 use crate::ignore_rules::Rules;
 use crate::journal::SCRATCH_PREFIX;
-use crate::limits::{DEPTH, PATH_BYTES};
+use crate::limits::{DEPTH, PATH_BYTES, SKIPPED_PATHS, TREE_BYTES};
 use crate::{
     Digest, FileType, FsError, FsErrorKind, Node, ReadFs, SandboxPath, Workspace, parallel,
 };
@@ -67,9 +67,9 @@ impl<F: ReadFs> Workspace<F> {
         let mut skipped = scanner.skipped;
         let skipped_count = skipped.len() as u64;
         skipped.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        skipped.truncate(MAX_SKIPPED);
+        skipped.truncate(SKIPPED_PATHS);
         skipped.iter_mut().for_each(|skipped| skipped.path = self.shown(&skipped.path));
-        let page = page(&trees, known, options.page_bytes.min(MAX_TREE_BYTES));
+        let page = page(&trees, known, options.page_bytes.min(TREE_BYTES));
         Ok(Scan { skipped, skipped_count, holding_excluded, files_hashed, ..page })
     }
 }

@@ -3,6 +3,7 @@ use std::io::{self, Cursor};
 use std::sync::{Arc, Mutex};
 
 use super::*;
+use crate::limits::TREE_ENTRIES;
 use crate::{Digest, FileReader, FileType, Metadata, Node, ReadFs, SandboxPath, Stamp, Workspace};
 
 const MILLISECOND: i64 = 1_000_000;
@@ -137,7 +138,7 @@ fn pages_add_up_to_the_whole_scan() {
 fn what_is_left_out_is_reported() {
     let deep = "d/".repeat(300) + "f";
     let disk = Disk::with(&["big", "src/a.o", ".sandbox-tmp-1", &deep]);
-    let options = ScanOptions::default().exclude(vec!["*.o".into()]).max_file_size(2);
+    let options = ScanOptions::default().exclude(["*.o"]).max_file_size(2);
     let scan = disk.scan(&options, &ScanCache::default());
     let too_deep = Skipped::new(&deep[..2 * 256 - 1], SkipReason::TooDeep);
     assert_eq!(scan.skipped, [Skipped::new("big", SkipReason::TooLarge), too_deep]);
@@ -174,5 +175,5 @@ fn a_few_trees_cannot_spell_endless_paths() {
         Tree::new(["a", "b"].map(|it| Entry::new(it, tree.as_item(0o755))).into()).ok()
     };
     let largest = std::iter::successors(Some(Tree::default()), double).last().unwrap();
-    assert!((MAX_ENTRIES / 2..=MAX_ENTRIES).contains(&largest.totals().entries));
+    assert!((TREE_ENTRIES / 2..=TREE_ENTRIES).contains(&largest.totals().entries));
 }

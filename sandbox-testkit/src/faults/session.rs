@@ -88,8 +88,8 @@ impl SandboxSession for Faulty<dyn SandboxSession> {
         self.around(Call::Write, self.inner.apply_changes(changes)).await
     }
 
-    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
-        self.around(Call::Read, self.inner.read_files(paths)).await
+    async fn read_many(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
+        self.around(Call::Read, self.inner.read_many(paths)).await
     }
 
     async fn walk_with(&self, path: &SandboxPath, options: WalkOptions) -> Result<Walk> {

@@ -73,7 +73,7 @@ impl History {
         let label = arguments.label.filter(|label| !label.is_empty());
         let options =
             label.into_iter().fold(CheckpointOptions::default(), CheckpointOptions::label);
-        let checkpoint = self.checkpointer.checkpoint_with(&options).await?;
+        let checkpoint = self.checkpointer.checkpoint_with(options).await?;
         self.made.lock().unwrap_or_else(PoisonError::into_inner).push(checkpoint.clone());
         let text = format!(
             "Saved checkpoint {}{}",
@@ -114,7 +114,7 @@ impl History {
             .into_iter()
             .filter(|path| !path.is_empty())
             .fold(DiffOptions::default(), DiffOptions::path);
-        let diff = self.checkpointer.diff_with(&checkpoint, &options).await?;
+        let diff = self.checkpointer.diff_with(&checkpoint, options).await?;
         let (mut ends, patch) = (Ends::default(), diff.patch().await?);
         let changed =
             || diff.changes().iter().map(|change| format!("{change}\n")).collect::<String>();

@@ -160,7 +160,7 @@ async fn a_live_diff_is_what_git_would_submit(env: DockerEnv) -> TestResult {
 
 async fn a_pool_hands_out_new_sandboxes_and_leaves_none(env: DockerEnv) -> TestResult {
     let lab = Lab::new(&env, "echo 1 > f").await?;
-    let saved = lab.history.checkpoint_with(&CheckpointOptions::default().label("start")).await?;
+    let saved = lab.history.checkpoint_with(CheckpointOptions::default().label("start")).await?;
     let options = PoolOptions::default().size(1).checkpoint(lab.history.store(), &saved);
     let pool = Pool::start(&env.client, &env.manifest().build()?, options).await?;
     for _ in 0..2 {

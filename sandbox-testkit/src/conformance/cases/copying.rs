@@ -24,11 +24,14 @@ async fn a_tree_survives_the_trip_in_and_out(cx: &Context) -> Outcome {
     fs::set_permissions(source.join("run me"), fs::Permissions::from_mode(0o750))?;
     symlink("/etc/passwd", source.join("l"))?;
 
-    let options = CopyOptions::default().exclude(vec!["*.log".into()]);
+    let options = CopyOptions::default().exclude(["*.log"]);
     let report = sandbox.copy_in(&source, "to/here", options).await?;
     same!((report.files, report.bytes), (2, (1 << 20) + 1));
     same!(sandbox.names("to/here").await?, ["big", "empty", "l", "run me"]);
-    refused!(sandbox.copy_out("to", &back, CopyOptions::default().max_bytes(100)), LimitExceeded);
+    refused!(
+        sandbox.copy_out("to", &back, CopyOptions::default().max_total_size(100)),
+        LimitExceeded
+    );
     same!(sandbox.copy_out("to/here", &back, CopyOptions::default()).await?, report);
     ensure!(fs::read(back.join("big"))? == noise(1 << 20) && back.join("empty").is_dir());
     same!(fs::metadata(back.join("run me"))?.permissions().mode() & 0o7777, 0o750);

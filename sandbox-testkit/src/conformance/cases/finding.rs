@@ -49,7 +49,7 @@ async fn a_walk_is_ordered_bounded_and_resumable(cx: &Context) -> Outcome {
     let rest = walk(WalkOptions::default().limit(5).start_after(all[4])).await?;
     ensure!(!rest.truncated);
     same!(paths(rest), all[5..]);
-    let options = WalkOptions::default().max_depth(1).exclude(vec!["*.txt".into()]);
+    let options = WalkOptions::default().max_depth(1).exclude(["*.txt"]);
     let shallow = walk(options.ignore_files(IgnoreFiles::Respect)).await?;
     same!(paths(shallow), [".gitignore", "link", "src", "zeros"]);
     Ok(())
