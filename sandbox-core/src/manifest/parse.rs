@@ -3,6 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
+use serde::Deserialize;
+use serde_path_to_error::{Deserializer, Track};
+
 use super::fields::Fields;
 use super::{Manifest, ManifestBuilder};
 use crate::limits::MANIFEST_BYTES;
@@ -42,11 +45,14 @@ fn toml_fields(text: &str) -> Result<ManifestBuilder> {
     within_limit(text.len())?;
     // A script in a multi-line string must not depend on the editor that saved the manifest.
     let text = without_mark(text).replace("\r\n", "\n");
-    toml::from_str::<Fields>(&text).map(ManifestBuilder).map_err(|error| {
+    let mut track = Track::new();
+    let fields = toml::Deserializer::parse(&text)
+        .and_then(|toml| Fields::deserialize(Deserializer::new(toml, &mut track)));
+    fields.map(ManifestBuilder).map_err(|error| {
         let before =
             error.span().and_then(|span| text.as_bytes().get(..span.start)).unwrap_or_default();
         let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
-        with_pasting_hint(explain(line, error.message()), &text, line)
+        with_pasting_hint(explain(line, &key(track), error.message()), &text, line)
     })
 }
 
@@ -55,13 +61,25 @@ fn json_fields(text: &str) -> Result<ManifestBuilder> {
     let text = without_mark(text);
     // Serde would take an array as the fields in order.
     if text.trim_start().starts_with('[') {
-        return Err(explain(1, "a manifest is an object, not an array"));
+        return Err(explain(1, "", "a manifest is an object, not an array"));
     }
-    serde_json::from_str::<Fields>(text).map(ManifestBuilder).map_err(|error| {
+    let (mut json, mut track) = (serde_json::Deserializer::from_str(text), Track::new());
+    let fields = Fields::deserialize(Deserializer::new(&mut json, &mut track));
+    fields.and_then(|fields| json.end().map(|()| ManifestBuilder(fields))).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        with_pasting_hint(explain(error.line(), cause), text, error.line())
+        let key = if error.is_data() { key(track) } else { String::new() };
+        with_pasting_hint(explain(error.line(), &key, cause), text, error.line())
     })
+}
+
+/// The key whose value was refused, as in `limits.pids: `, or nothing at the top.
+fn key(track: Track) -> String {
+    let path = track.path();
+    match path.iter().len() {
+        0 => String::new(),
+        _ => format!("{:.100}: ", path.to_string().escape_debug().to_string()),
+    }
 }
 
 /// Names what copying from a page or a chat leaves behind, which parsers report only vaguely.
@@ -102,7 +120,7 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
             return String::from_utf8(bytes).map_err(|error| {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = valid.split(|byte| *byte == b'\n').count();
-                explain(line, "the text is not UTF-8").with_hint("save the manifest as UTF-8")
+                explain(line, "", "the text is not UTF-8").with_hint("save the manifest as UTF-8")
             });
         }
     };
@@ -114,14 +132,17 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
 }
 
 /// Words a parser's message, and names the nearest known key or value for an unknown one.
-fn explain(line: usize, message: &str) -> SandboxError {
+fn explain(line: usize, key: &str, message: &str) -> SandboxError {
     let unknown =
         [("unknown field `", "key"), ("unknown variant `", "value")].into_iter().find_map(
             |(start, what)| Some((what, message.strip_prefix(start)?.rsplit_once("`, expected ")?)),
         );
     let Some((what, (word, known))) = unknown else {
-        let message = &message[..message.floor_char_boundary(500)];
-        return SandboxError::invalid(format!("line {line}: {}", message.trim_end()));
+        let message = message[..message.floor_char_boundary(500)].trim_end();
+        let message = message
+            .replace("expected u32", "expected a whole number")
+            .replace("expected f64", "expected a number");
+        return SandboxError::invalid(format!("line {line}: {key}{message}"));
     };
     let word = &word[..word.floor_char_boundary(100)];
     let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();

@@ -155,7 +155,7 @@ fn a_mistake_is_named_with_its_place() {
         ("network = { name = 'container:x' }", "not a network's name"),
         ("limits = { memory = 512 }", "with its unit"),
         ("limits = { cpus = nan }", "limits.cpus"),
-        ("ttl = 'soon'", "line 1: \"soon\" is not a duration"),
+        ("ttl = 'soon'", "line 1: ttl: \"soon\" is not a duration"),
         ("env = { VERSION = 3.10 }", "a string in quotes"),
         ("image = 'Debian'", "lower case"),
         ("image = 'a/../../containers'", "is not an image"),
@@ -169,6 +169,20 @@ fn a_mistake_is_named_with_its_place() {
     }
     let error = Manifest::from_json("{\n\"imag\": \"a\"}").unwrap_err();
     assert_eq!(error.message(), "line 2: unknown key `imag`; the nearest known key is `image`");
+}
+
+#[test]
+fn a_wrong_value_in_one_line_of_json_is_named_by_its_key() {
+    let cases = [
+        (r#"{"limits": {"pids": 512.0}}"#, "line 1: limits.pids: ", "expected a whole number"),
+        (r#"{"limits": {"cpus": "1.5"}}"#, "line 1: limits.cpus: ", "expected a number"),
+        (r#"{"setup": ["true", 1]}"#, "line 1: setup[1]: ", "expected a string"),
+        (r#"{"image": "a"} x"#, "line 1: trailing", "characters"),
+    ];
+    for (text, start, end) in cases {
+        let error = Manifest::from_json(text).unwrap_err();
+        assert!(error.message().starts_with(start) && error.message().ends_with(end), "{error}");
+    }
 }
 
 #[test]
