@@ -5,11 +5,14 @@ use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 
 use crate::error::{Result, exceeded, invalid};
-use crate::limits::DEPTH;
+use crate::limits::{DEPTH, PATH_BYTES};
 use crate::{FileType, FsErrorKind, SandboxPath, Workspace, WriteFs};
 
 /// How the names of half-written and set-aside files start.
 pub const SCRATCH_PREFIX: &str = ".sandbox-tmp-";
+
+/// The most that a scratch name adds to a path: a slash, the prefix and a `u64`.
+const SCRATCH_BYTES: usize = 1 + SCRATCH_PREFIX.len() + 20;
 
 pub(crate) enum Undo {
     Remove(SandboxPath),
@@ -192,13 +195,17 @@ impl<F: WriteFs> Drop for Journal<'_, F> {
 }
 
 impl<F: WriteFs> Workspace<F> {
-    /// Calls `create` with unused names beside `path` until one is free.
+    /// Calls `create` with unused names beside `path` until one is free. Where such a name would
+    /// make the path too long, it is in the nearest folder above that has room.
     pub(crate) fn scratch<T>(
         &self,
         path: &SandboxPath,
         create: impl Fn(&SandboxPath) -> io::Result<T>,
     ) -> Result<(SandboxPath, T)> {
-        let folder = path.parent().unwrap_or_default();
+        let mut folder = path.parent().unwrap_or_default();
+        while folder.as_bytes().len() + SCRATCH_BYTES > PATH_BYTES && folder != self.root {
+            folder = folder.parent().unwrap_or_default();
+        }
         for _ in 0..10_000 {
             let number = self.writes.scratch_names.fetch_add(1, Ordering::Relaxed);
             let name = folder.join(format!("{SCRATCH_PREFIX}{number}"));

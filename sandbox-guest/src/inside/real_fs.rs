@@ -68,8 +68,9 @@ fn now_nanos() -> i64 {
 fn open(path: &SandboxPath, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
     let (flags, mode) = (flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::from_raw_mode(mode));
     match fs::openat2(CWD, path.as_bytes(), flags, mode, ResolveFlags::NO_SYMLINKS) {
-        // Before Linux 5.6, or under a seccomp profile of that age.
-        Err(Errno::NOSYS | Errno::PERM) => {}
+        // Before Linux 5.6, under a seccomp profile of that age, or far below a folder that was set
+        // aside under a longer name.
+        Err(Errno::NOSYS | Errno::PERM | Errno::NAMETOOLONG) => {}
         opened => return opened.map_err(changed_meanwhile),
     }
     let step = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

@@ -1,6 +1,7 @@
 //! How far file calls reach.
 
-use sandbox_core::{FileAccess, GlobOptions, SearchOptions};
+use sandbox_core::limits::PATH_BYTES;
+use sandbox_core::{ChangeSet, FileAccess, GlobOptions, SearchOptions};
 
 use super::prelude::*;
 
@@ -10,6 +11,7 @@ cases![
     host_code_can_ask_for_the_whole_sandbox,
     file_access_in_the_manifest_widens_every_session,
     malformed_and_oversized_paths_are_refused,
+    the_longest_path_can_be_written_and_replaced,
 ];
 
 async fn every_spelling_of_a_path_inside_the_workspace_works(cx: &Context) -> Outcome {
@@ -91,5 +93,19 @@ async fn malformed_and_oversized_paths_are_refused(cx: &Context) -> Outcome {
     let error = refused!(sandbox.read_file("x".repeat(1 << 20)), LimitExceeded);
     ensure!(error.to_string().len() < 1_000);
     ensure!(sandbox.names(".").await?.is_empty());
+    Ok(())
+}
+
+async fn the_longest_path_can_be_written_and_replaced(cx: &Context) -> Outcome {
+    let sandbox = cx.sandbox().await?;
+    let mut folder = format!("{}/", "d".repeat(200)).repeat(21);
+    folder.truncate(PATH_BYTES - sandbox.workdir().len() - "/x/f".len());
+    folder.push('x');
+    let path = format!("{folder}/f");
+    sandbox.write_file(&path, noise(300_000)).await?;
+    sandbox.apply_changes(ChangeSet::new().write(&path, "one").write(&path, "two")).await?;
+    same!(sandbox.read_text(&path).await?, "two");
+    let found = sandbox.walk(".").await?.entries;
+    same!(found.iter().filter(|entry| !entry.metadata.is_dir()).count(), 1);
     Ok(())
 }
