@@ -3,6 +3,8 @@
 //! Every call opens its folder without following any symlink. A link swapped in after a path was
 //! resolved therefore makes the call fail, and cannot lead it out of the workspace.
 
+mod fuse_overlay;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -11,19 +13,17 @@ use rustix::fs::{self, Access, AtFlags, CWD, Mode, OFlags, RawDir, ResolveFlags}
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 use sandbox_fs::{
-    FileReader, FileType, FsError, FsErrorKind, Metadata, Node, ReadFs, SCRATCH_PREFIX,
-    SandboxPath, Stamp, WriteFs,
+    FileReader, FileType, FsError, FsErrorKind, Metadata, Node, ReadFs, SandboxPath, Stamp, WriteFs,
 };
 
+use fuse_overlay::FuseOverlay;
+
 const MAX_THREADS: usize = 4;
-const FUSE_MAGIC: fs::FsWord = 0x6573_5546;
 
 #[derive(Clone, Copy)]
 pub(super) struct RealFs {
     threads: usize,
-    is_fuse: bool,
-    /// Every file of the image is older than this.
-    started_nanos: i64,
+    fuse: Option<FuseOverlay>,
 }
 
 impl RealFs {
@@ -31,27 +31,7 @@ impl RealFs {
         Self {
             threads: std::thread::available_parallelism()
                 .map_or(1, |cores| cores.get().min(MAX_THREADS)),
-            is_fuse: fs::statfs("/").is_ok_and(|root| root.f_type == FUSE_MAGIC),
-            started_nanos: now_nanos(),
-        }
-    }
-
-    /// Whether fuse-overlayfs may forget that the image has this name too. Scratch names never are.
-    fn may_hide_image(&self, path: &SandboxPath) -> bool {
-        self.is_fuse
-            && !path.file_name().is_some_and(|name| name.starts_with(SCRATCH_PREFIX.as_bytes()))
-    }
-
-    /// When a file that was renamed over one of the image's goes, fuse-overlayfs brings the image's
-    /// back. Its age tells it from one that a command has just made, and a second removal is final.
-    fn keep_absent(&self, path: &SandboxPath) {
-        let is_images = || {
-            self.stat(path).is_ok_and(|node| {
-                node.stamp.is_some_and(|stamp| stamp.changed_nanos < self.started_nanos)
-            })
-        };
-        if self.may_hide_image(path) && is_images() {
-            let _ = unlink(path);
+            fuse: FuseOverlay::detect(),
         }
     }
 }
@@ -210,15 +190,12 @@ impl WriteFs for RealFs {
     }
 
     fn rename(&self, from: &SandboxPath, to: &SandboxPath) -> io::Result<()> {
-        // Renaming a folder that replaced one of the image's makes fuse-overlayfs bring the old one
-        // back. Moving it entry by entry does not, and our scratch folders replace nothing.
-        if self.may_hide_image(from) && self.stat(from)?.metadata.is_dir() {
-            return Err(io::ErrorKind::CrossesDevices.into());
+        if let Some(fuse) = self.fuse {
+            fuse.before_rename(from)?;
         }
         at(from, |source, old| Ok(at(to, |target, new| fs::renameat(source, old, target, new))))??;
-        // After a move between folders, the mere look leaves that driver with a stale entry.
-        if from.parent() == to.parent() {
-            self.keep_absent(from);
+        if let Some(fuse) = self.fuse {
+            fuse.after_rename(from, to);
         }
         Ok(())
     }
@@ -231,7 +208,9 @@ impl WriteFs for RealFs {
 
     fn remove_file(&self, path: &SandboxPath) -> io::Result<()> {
         unlink(path)?;
-        self.keep_absent(path);
+        if let Some(fuse) = self.fuse {
+            fuse.keep_absent(path);
+        }
         Ok(())
     }
 
