@@ -19,10 +19,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use running::Running;
+use tracing::{Instrument, field};
 
 use crate::process::check_argument;
 use crate::{ErrorKind, ExitStatus, Output, OutputLimit, Result, SandboxError, SandboxSession};
-use crate::{SessionExt, Timeout};
+use crate::{Identity, Secrets, SessionExt, Timeout};
 
 /// Adds a persistent shell to every session that has managed processes.
 pub trait ShellExt: SandboxSession {
@@ -130,7 +131,14 @@ impl Shell {
     /// timeout are `Ok`. Dropping the future kills the command and the shell, and the next call
     /// recovers.
     pub async fn run_with(&mut self, command: &str, options: RunOptions) -> Result<ShellOutput> {
-        self.exchange(command, options).await.map_err(|error| error.with_operation("shell"))
+        let run = async {
+            let Identity { handle, secrets } = self.session.identity().await?;
+            let span = tracing::debug_span!("shell", sandbox = %handle, status = field::Empty);
+            let reply = self.exchange(command, options, secrets).instrument(span.clone()).await?;
+            span.record("status", field::debug(reply.output.status));
+            Ok(reply)
+        };
+        run.await.map_err(|error: SandboxError| error.with_operation("shell"))
     }
 
     /// Ends the shell and its jobs, and forgets its state. A later command starts a fresh one.
@@ -142,14 +150,18 @@ impl Shell {
         }
     }
 
-    async fn exchange(&mut self, command: &str, options: RunOptions) -> Result<ShellOutput> {
+    async fn exchange(
+        &mut self,
+        command: &str,
+        options: RunOptions,
+        secrets: Secrets,
+    ) -> Result<ShellOutput> {
         check_argument(command)?;
         let timeout = match options.timeout {
             Timeout::Default => Some(self.session.info().settings.command_timeout()),
             Timeout::Never => None,
             Timeout::After(duration) => Some(duration),
         };
-        let secrets = self.session.identity().await?.secrets;
         // The future owns the process meanwhile, so that dropping it kills the command.
         let (mut running, mut recovery) = match self.take_if_alive().await? {
             Some(running) => (running, None),

@@ -14,6 +14,7 @@ use sandbox_core::{
 };
 use sandbox_link::{Link, Links, Target, Timeouts};
 use tokio::sync::{OnceCell, Semaphore};
+use tracing::instrument;
 
 use crate::KubernetesBuilder;
 use crate::api::Api;
@@ -87,6 +88,7 @@ impl SandboxClient for KubernetesClient {
         Arc::new(self.clone())
     }
 
+    #[instrument(name = "provision", skip_all, fields(image = manifest.image()))]
     async fn provision_with(
         &self,
         manifest: &Manifest,
@@ -98,6 +100,7 @@ impl SandboxClient for KubernetesClient {
         self.0.provision(&record, secrets, Content::Manifest(manifest), &options.progress).await
     }
 
+    #[instrument(name = "start", skip_all, fields(sandbox = %handle))]
     async fn start_with(
         &self,
         handle: &SessionHandle,
@@ -108,6 +111,7 @@ impl SandboxClient for KubernetesClient {
         Ok(link.session())
     }
 
+    #[instrument(skip_all, fields(sandbox = %handle))]
     async fn stop(&self, handle: &SessionHandle) -> Result<()> {
         let Some(pod) = registry::pod(&self.0.api, handle).await? else {
             self.0.links.close(handle);
@@ -118,6 +122,7 @@ impl SandboxClient for KubernetesClient {
         wait::gone(&self.0.api, &pod).await
     }
 
+    #[instrument(name = "snapshot", skip_all, fields(sandbox = %handle))]
     async fn snapshot_with(
         &self,
         handle: &SessionHandle,
@@ -126,6 +131,7 @@ impl SandboxClient for KubernetesClient {
         self.0.snapshot(handle, options).await
     }
 
+    #[instrument(name = "resume", skip_all, fields(%snapshot))]
     async fn resume_with(
         &self,
         snapshot: &SnapshotId,
@@ -142,6 +148,7 @@ impl SandboxClient for KubernetesClient {
         self.0.snapshots().await
     }
 
+    #[instrument(skip_all, fields(%snapshot))]
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()> {
         self.0.delete_snapshot(snapshot).await
     }
@@ -150,6 +157,7 @@ impl SandboxClient for KubernetesClient {
         registry::find(&self.0.api, handle).await.map(Found::into_info)
     }
 
+    #[instrument(skip_all, fields(sandbox = %handle))]
     async fn renew(&self, handle: &SessionHandle, ttl: Duration) -> Result<()> {
         if ttl.is_zero() {
             return Err(invalid("a ttl must be more than zero").with_hint("to end it now, stop it"));
@@ -162,6 +170,7 @@ impl SandboxClient for KubernetesClient {
         registry::publish(&self.0.api, &found.pod, expires).await
     }
 
+    #[instrument(name = "gc", skip_all)]
     async fn gc_with(&self, options: GcOptions) -> Result<Vec<Garbage>> {
         self.0.gc(options).await
     }

@@ -6,12 +6,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use sandbox_core::limits::READ_FILES_BYTES;
 use sandbox_core::tree::{Scan, ScanOptions};
 use sandbox_core::{
-    ByteStream, Bytes, ChangeSet, DirEntry, ErrorKind, FileAccess, Glob, GlobOptions, Identity,
-    Launch,
+    ByteStream, Bytes, ChangeSet, DirEntry, FileAccess, Glob, GlobOptions, Identity, Launch,
 };
 use sandbox_core::{
-    PortStream, Process, ProcessManager, ReadOptions, Result, SandboxError, SandboxPath,
-    SandboxSession,
+    PortStream, Process, ProcessManager, ReadOptions, Result, SandboxPath, SandboxSession,
 };
 use sandbox_core::{
     Search, SearchOptions, SessionInfo, Symlinks, Walk, WalkOptions, WriteOptions, async_trait,

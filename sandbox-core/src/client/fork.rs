@@ -12,6 +12,7 @@ use crate::{
 };
 use crate::{SandboxError, SessionHandle, SnapshotOptions};
 
+#[tracing::instrument(name = "fork", skip_all, fields(sandbox = %handle, count = count))]
 pub(super) async fn through_snapshot(
     client: Arc<dyn SandboxClient>,
     handle: &SessionHandle,

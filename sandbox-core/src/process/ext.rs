@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use futures::future::join_all;
+use tracing::{Instrument, field};
 
 use crate::limits::KEPT_OUTPUT_BYTES;
 use crate::{
@@ -24,6 +25,8 @@ pub trait ProcessExt: SandboxSession {
         mut command: Command,
         options: ProcessOptions,
     ) -> Result<ManagedProcess> {
+        let span =
+            tracing::debug_span!("start_process", sandbox = field::Empty, process = field::Empty);
         let start = async {
             if options.keep_bytes > KEPT_OUTPUT_BYTES {
                 return Err(SandboxError::exceeded(format!(
@@ -33,8 +36,10 @@ pub trait ProcessExt: SandboxSession {
             let stdin = command.stdin.get_or_insert(Stdin::Piped).clone();
             let launch = command.launch(self.info(), None)?;
             let manager = self.process_manager().await?;
+            span.record("sandbox", self.identity().await?.handle.as_str());
             let process =
                 ManagedProcess::new(manager.clone(), manager.start(launch, options).await?);
+            span.record("process", process.id().as_str());
             if let Stdin::Bytes(bytes) = stdin
                 && let Err(error) =
                     async { process.write(bytes).await.and(process.close_stdin().await) }.await
@@ -44,7 +49,7 @@ pub trait ProcessExt: SandboxSession {
             }
             Ok(process)
         };
-        start.await.map_err(|error| error.with_operation("start_process"))
+        start.instrument(span.clone()).await.map_err(|error| error.with_operation("start_process"))
     }
 
     /// Picks up a managed process by its id, whichever client started it.

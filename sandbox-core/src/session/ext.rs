@@ -58,8 +58,16 @@ pub trait SessionExt: SandboxSession {
 
     /// Starts a command and streams its output, with no timeout unless the command has one.
     async fn spawn(&self, command: Command) -> Result<Process> {
-        let spawned = spawn(self, &command, None).instrument(tracing::debug_span!("spawn")).await;
-        spawned.map_err(|error| error.with_operation("spawn"))
+        let span = tracing::debug_span!("spawn", sandbox = field::Empty);
+        let spawned = async {
+            let process = spawn(self, &command, None).await?;
+            span.record("sandbox", self.identity().await?.handle.as_str());
+            Ok(process)
+        };
+        spawned
+            .instrument(span.clone())
+            .await
+            .map_err(|error: SandboxError| error.with_operation("spawn"))
     }
 
     /// A whole file, of up to [`READ_FILE_BYTES`].

@@ -15,7 +15,16 @@ pub(crate) fn trials() -> Vec<Trial> {
     [conformance().trials(), faults::trials(), pods::trials(), refusals::trials(), tools()]
         .into_iter()
         .flatten()
+        .chain([spans()])
         .collect()
+}
+
+fn spans() -> Trial {
+    use crate::spans::{NAME, check, policy};
+    scene::trial(NAME, async |scene: &mut scene::Scene| -> scene::Outcome {
+        let client = scene.builder().policy(policy()).connect().await?;
+        check(&client, scene.manifest()).await.map_err(|error| format!("{error:?}").into())
+    })
 }
 
 fn tools() -> Vec<Trial> {

@@ -6,6 +6,7 @@ mod differential;
 mod docker;
 mod kubernetes;
 mod shell_parity;
+mod spans;
 mod tools;
 
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         checkpoint::trials,
         differential::trials,
         shell_parity::trials,
+        spans::trials,
         tools::trials,
         kubernetes::trials,
     ];
