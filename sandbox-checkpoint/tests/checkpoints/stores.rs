@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sandbox_checkpoint::{CheckpointId, CheckpointOptions, Record, Store};
 use sandbox_core::prelude::*;
-use sandbox_core::{GcMode, GcOptions};
+use sandbox_core::{Digest, GcMode, GcOptions};
 use tokio::sync::oneshot;
 
 use crate::fixture::{Fixture, large_content, object_path};
@@ -250,4 +250,42 @@ async fn other_versions_and_unknown_places_are_refused() {
     for place in ["", "ftp://example/x"] {
         assert_eq!(Store::open(place).await.unwrap_err().kind(), ErrorKind::InvalidInput);
     }
+}
+
+/// Users have this on disk, so it is spelt out by the format's page and not by our own encoders.
+#[tokio::test]
+async fn a_version_1_store_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let put = |key: String, value: &[u8]| {
+        let path = folder.path().join(key);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, value).unwrap();
+    };
+    let object = |value: &[u8]| {
+        let hash = Digest::of(value).to_string();
+        put(format!("objects/{hash:.2}/{hash}"), value);
+        Digest::of(value)
+    };
+    let (one, three) = (1_u64.to_be_bytes(), 3_u64.to_be_bytes());
+    let file = object(b"hi\n");
+    let inner = object(&[&b"sandbox-tree 1\n\x01af\x01\xa4"[..], &three, file.as_bytes()].concat());
+    let head = b"sandbox-tree 1\n\x01dd\x01\xed";
+    let root = object(&[&head[..], &one, &three, inner.as_bytes(), b"\x01ll\0\x03d/a"].concat());
+    let checkpoint = format!(
+        r#"{{"digest":"{root}","parent":null,"label":"old","created_nanos":5,"entries":3,"size":3,"exclude":["*.o"],"max_file_size":9,"skipped":{{"paths":[{{"path":"p","reason":"special"}}],"count":1}}}}"#
+    );
+    let record = format!(r#"{{"kind":"k","name":"n","data":"dg==","checkpoint":{checkpoint:?}}}"#);
+    let record = format!("{}\n{record}", Digest::of(record.as_bytes()));
+    put("format".into(), b"sandbox-checkpoint-store 1\n");
+    put(format!("checkpoints/{}", Digest::of(checkpoint.as_bytes())), checkpoint.as_bytes());
+    put(format!("records/k/{}", Digest::of(b"n")), record.as_bytes());
+
+    let store = Store::folder(folder.path()).await.unwrap();
+    let (old, record) = (store.find("old").await.unwrap(), store.record("k", "n").await.unwrap());
+    assert_eq!(record, Some(Record::new("k", "n", "v").checkpoint(old.clone())));
+    let sandbox = sandbox_local_fake::FakeClient::new().sandbox(&Manifest::default());
+    let history = sandbox_checkpoint::Checkpointer::new(&store, sandbox.to_shared());
+    history.rewind(&old).await.unwrap();
+    assert_eq!(sandbox.read_text("l").await.unwrap(), "hi\n");
+    assert_eq!(history.checkpoint().await.unwrap().digest(), root);
 }

@@ -202,6 +202,15 @@ mod tests {
     /// Users have this on disk: it must open in every later release.
     const SNAPSHOT_V1: &str = r#"{"version":1,"namespace":"default","parent":"docker-snap-aa","sandbox":"docker-bb","created":{"secs_since_epoch":1798000000,"nanos_since_epoch":5},"scope":"file_system","left_out":["/data"],"labels":{"a b":"c"},"retention":"kept","settings":{"version":1,"image":"debian:12","ttl":"2h"}}"#;
 
+    const SANDBOX_V1: &str = r#"{"version":1,"namespace":"default","name":"dev","labels":{"a b":"c"},"created":{"secs_since_epoch":1798000000,"nanos_since_epoch":5},"lifetime":{"owned":{"grace":{"secs":20,"nanos":0}}},"origin":"docker-snap-aa","settings":{"version":1,"image":"debian:12"}}"#;
+
+    #[test]
+    fn a_version_1_sandbox_record_opens_whole() {
+        let record = SandboxRecord::from_json(SANDBOX_V1.as_bytes()).unwrap();
+        assert_eq!(record.lifetime, Lifetime::OWNED);
+        assert_eq!(record.to_json().unwrap(), SANDBOX_V1);
+    }
+
     #[test]
     fn a_version_1_snapshot_record_opens_whole() {
         let record = SnapshotRecord::from_json(SNAPSHOT_V1.as_bytes()).unwrap();
