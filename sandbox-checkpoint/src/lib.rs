@@ -3,7 +3,7 @@
 //! A [`Checkpoint`] is the workspace as a content-addressed tree in a [`Store`]. A [`Checkpointer`]
 //! makes them from a session and rewinds it in place, moving only what differs.
 //!
-//! ```no_run
+//! ```
 //! use sandbox_checkpoint::{Checkpointer, Store};
 //! use sandbox_core::prelude::*;
 //!
@@ -15,6 +15,9 @@
 //!     history.rewind(&before).await?;
 //!     Ok(())
 //! }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), SandboxError> {
+//! # demo(sandbox_local_fake::FakeClient::new().sandbox(&Manifest::default())).await }
 //! ```
 //!
 //! A [`Pool`] keeps sandboxes ready, and a [`Project`] brings a sandbox's edits back to a local

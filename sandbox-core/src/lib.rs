@@ -4,7 +4,7 @@
 //! [`SandboxSession`] runs [`Command`]s and changes files in one sandbox. Code written against the
 //! two behaves the same on every backend, as far as its [`Capabilities`] say.
 //!
-//! ```no_run
+//! ```
 //! use sandbox_core::prelude::*;
 //!
 //! async fn demo(client: &dyn SandboxClient) -> Result<(), SandboxError> {
@@ -20,6 +20,9 @@
 //!     let again = client.resume(&snapshot).await?;
 //!     client.stop(&again).await
 //! }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), SandboxError> {
+//! # demo(&sandbox_local_fake::FakeClient::new()).await }
 //! ```
 //!
 //! [`Sandbox`] is the owned form, which cleans up after itself. To write a backend, start with

@@ -2,9 +2,12 @@
 //!
 //! Three formats are accepted: unified diffs, git diffs and the `*** Begin Patch` envelope.
 //!
-//! ```no_run
+//! ```
 //! # use sandbox_core::prelude::*;
-//! # async fn demo(session: &dyn SandboxSession) -> Result<(), SandboxError> {
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), SandboxError> {
+//! # let client = sandbox_local_fake::FakeClient::new();
+//! # let session = client.sandbox(&Manifest::builder().file("a.txt", "one\n").build()?);
 //! let report = session.apply_patch("--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-one\n+two\n").await?;
 //! assert_eq!(report.to_string(), "M a.txt (+1 -1)\n");
 //! # Ok(()) }

@@ -29,9 +29,11 @@ use crate::{SessionInfo, SnapshotId, Symlinks, Walk, WalkOptions, WriteOptions};
 /// behind, and the next use tries again. [`close`](Self::close) ends it for good. Dropping the last
 /// clone stops it in the background, and if this process is killed it is gone within 30 s.
 ///
-/// ```no_run
+/// ```
 /// # use sandbox_core::prelude::*;
-/// # async fn demo(client: &dyn SandboxClient) -> Result<(), SandboxError> {
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), SandboxError> {
+/// # let client = sandbox_local_fake::FakeClient::new();
 /// let sandbox = client.sandbox(&Manifest::default());
 /// let output = sandbox.exec_command("echo hi", None).await?;
 /// assert_eq!(output.checked_text()?, "hi\n");

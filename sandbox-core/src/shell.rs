@@ -1,8 +1,11 @@
 //! A persistent shell: the folder, variables and functions carry over from command to command.
 //!
-//! ```no_run
+//! ```
 //! # use sandbox_core::prelude::*;
-//! # async fn demo(session: &dyn SandboxSession) -> Result<(), SandboxError> {
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), SandboxError> {
+//! # let client = sandbox_local_fake::FakeClient::new();
+//! # let session = client.sandbox(&Manifest::default());
 //! let mut shell = session.shell();
 //! shell.run("cd /tmp && greeting=hello").await?;
 //! let reply = shell.run("echo $greeting from $PWD").await?;

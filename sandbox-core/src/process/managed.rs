@@ -18,9 +18,13 @@ use crate::{SandboxError, Screen, Signal, TerminalSize};
 /// A process that belongs to its sandbox. Dropping this leaves it running, and any client can pick
 /// it up again by its [`id`](Self::id).
 ///
-/// ```no_run
+/// ```
 /// # use sandbox_core::{prelude::*, PollOptions};
-/// # async fn demo(session: &dyn SandboxSession) -> Result<(), SandboxError> {
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), SandboxError> {
+/// # let client = sandbox_local_fake::FakeClient::new();
+/// # let session = client.sandbox(&Manifest::default());
+/// # client.script_fn("python3", |call| async move { call.read_line().await?; call.print("42\n").await?; Ok(0) });
 /// let python = session.start_process(Command::argv(["python3", "-iu"])).await?;
 /// python.write("print(6 * 7)\n").await?;
 /// let wait = std::time::Duration::from_secs(1);
