@@ -42,7 +42,7 @@ impl Store {
             let root = forest.graft(empty(), edits.collect()).await?;
             options.check_total(root.totals().bytes)?;
             forest.save(root.digest(), options.repair).await?;
-            let checkpoint = Checkpoint::new(&root, None, options, importer.left_out)?;
+            let checkpoint = Checkpoint::new(&root, None, &options, importer.left_out)?;
             self.publish(&checkpoint, &*lock).await.map(|()| checkpoint)
         })
         .await

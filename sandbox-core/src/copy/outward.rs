@@ -17,7 +17,7 @@ use super::{BATCH_BYTES, BATCH_FILES, CopyOptions, CopyReport, INLINE_BYTES};
 use crate::{
     ErrorKind, FileType, ReadOptions, Result, SandboxError, SandboxPath, SandboxSession, Symlinks,
 };
-use crate::{WalkEntry, WalkOptions};
+use crate::{SessionExt, WalkEntry, WalkOptions};
 
 /// Bounds the memory that a listing of very long names can take.
 const LISTING_BYTES: usize = 512 << 20;
