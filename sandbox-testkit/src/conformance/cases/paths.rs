@@ -105,7 +105,12 @@ async fn the_longest_path_can_be_written_and_replaced(cx: &Context) -> Outcome {
     sandbox.write_file(&path, noise(300_000)).await?;
     sandbox.apply_changes(ChangeSet::new().write(&path, "one").write(&path, "two")).await?;
     same!(sandbox.read_text(&path).await?, "two");
+    // No scratch file is left. The file itself may go unseen: fuse-overlayfs cannot list so deep.
     let found = sandbox.walk(".").await?.entries;
-    same!(found.iter().filter(|entry| !entry.metadata.is_dir()).count(), 1);
+    ensure!(
+        found
+            .iter()
+            .all(|entry| entry.metadata.is_dir() || entry.path.as_bytes() == path.as_bytes())
+    );
     Ok(())
 }
