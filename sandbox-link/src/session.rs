@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sandbox_core::limits::{READ_FILES_BYTES, READ_FILES_PATHS};
+use sandbox_core::limits::READ_FILES_BYTES;
 use sandbox_core::tree::{Scan, ScanOptions};
 use sandbox_core::{
-    ByteStream, Bytes, ChangeSet, DirEntry, ErrorKind, FileAccess, Glob, GlobOptions, Identity,
-    Launch,
+    ByteStream, Bytes, ChangeSet, DirEntry, FileAccess, Glob, GlobOptions, Identity, Launch,
 };
 use sandbox_core::{
-    PortStream, Process, ProcessManager, ReadOptions, Result, SandboxError, SandboxPath,
-    SandboxSession,
+    PortStream, Process, ProcessManager, ReadOptions, Result, SandboxPath, SandboxSession,
 };
 use sandbox_core::{
     Search, SearchOptions, SessionInfo, Symlinks, Walk, WalkOptions, WriteOptions, async_trait,
@@ -128,13 +126,7 @@ impl SandboxSession for Session {
         self.ask(FileRequest::Apply(changes)).await
     }
 
-    async fn read_files(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
-        if paths.len() > READ_FILES_PATHS {
-            return Err(SandboxError::new(
-                ErrorKind::LimitExceeded,
-                format!("one call reads at most {READ_FILES_PATHS} files"),
-            ));
-        }
+    async fn read_many(&self, paths: &[SandboxPath]) -> Result<Vec<Result<Bytes>>> {
         let files: Vec<Reply<Bytes>> =
             self.ask(FileRequest::ReadMany(paths.to_vec(), READ_FILES_BYTES)).await?;
         if files.len() != paths.len() {
