@@ -52,6 +52,7 @@ fn from_info(mut info: Info, is_podman: bool, runtime: Option<&str>) -> Result<C
     }
     let mut capabilities =
         Capabilities::new(BACKEND, Isolation::Container, SnapshotScope::FileSystem)
+            .with(Support::Enforced, sandbox_link::GUEST_FEATURES)
             .with(Support::Enforced, ENFORCED);
     let limits = [
         (Feature::MemoryLimit, info.memory_limit),
@@ -91,7 +92,6 @@ const ENFORCED: &[Feature] = {
         BridgeNetwork,
         NamedNetwork,
         SetupNetwork,
-        Secrets,
         AddCapabilities,
         ReadOnlyRoot,
         BindMounts,
@@ -99,14 +99,6 @@ const ENFORCED: &[Feature] = {
         Ttl,
         OwnerLease,
         Snapshots,
-        NativePrograms,
-        BackgroundJobs,
-        KillTree,
-        Signals,
-        AtomicChanges,
-        ManagedProcesses,
-        Terminals,
-        Ports,
     ]
 };
 

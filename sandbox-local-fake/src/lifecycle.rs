@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use sandbox_core::backend::{SandboxRecord, apply_entries, run_setup};
+use sandbox_core::limits::FORKS;
 use sandbox_core::manifest::Entry;
 use sandbox_core::{
     Capabilities, ErrorKind, Feature, Finding, ForkOptions, Garbage, GcMode, GcOptions, Health,
@@ -11,6 +12,7 @@ use sandbox_core::{
     SandboxClient, SandboxError, SandboxInfo, SandboxSession, Secrets, SessionHandle, SnapshotId,
     SnapshotInfo, SnapshotOptions, SnapshotScope, StartOptions, Support, async_trait,
 };
+use tracing::instrument;
 
 use crate::FakeClient;
 use crate::image::Root;
@@ -19,8 +21,6 @@ use crate::machine::{Machine, mount_points};
 use crate::session::Session;
 use crate::watched::{lock, yield_now};
 use crate::world::{Snapshot, Unfinished};
-
-const MAX_FORKS: usize = 10_000;
 
 pub(crate) static CAPABILITIES: LazyLock<Arc<Capabilities>> = LazyLock::new(|| {
     use Feature::{AtomicChanges, NativePrograms, NoNetwork, Snapshots, SurvivesOutOfMemory, Ttl};
@@ -95,6 +95,7 @@ impl SandboxClient for FakeClient {
         Arc::new(self.clone())
     }
 
+    #[instrument(name = "provision", skip_all, fields(image = manifest.image()))]
     async fn provision_with(
         &self,
         manifest: &Manifest,
@@ -114,6 +115,7 @@ impl SandboxClient for FakeClient {
         Ok(self.publish(sandbox))
     }
 
+    #[instrument(name = "start", skip_all, fields(sandbox = %handle))]
     async fn start_with(
         &self,
         handle: &SessionHandle,
@@ -123,6 +125,7 @@ impl SandboxClient for FakeClient {
         Ok(Arc::new(Session::new(self.world.machine(handle)?)))
     }
 
+    #[instrument(skip_all, fields(sandbox = %handle))]
     async fn stop(&self, handle: &SessionHandle) -> Result<()> {
         yield_now().await;
         handle.id_for("fake")?;
@@ -131,6 +134,7 @@ impl SandboxClient for FakeClient {
         Ok(())
     }
 
+    #[instrument(name = "snapshot", skip_all, fields(sandbox = %handle))]
     async fn snapshot_with(
         &self,
         handle: &SessionHandle,
@@ -143,6 +147,7 @@ impl SandboxClient for FakeClient {
         Ok(id)
     }
 
+    #[instrument(name = "resume", skip_all, fields(snapshot = %id))]
     async fn resume_with(&self, id: &SnapshotId, options: ResumeOptions) -> Result<SessionHandle> {
         yield_now().await;
         id.id_for("fake")?;
@@ -175,6 +180,7 @@ impl SandboxClient for FakeClient {
         Ok(infos)
     }
 
+    #[instrument(skip_all, fields(snapshot = %id))]
     async fn delete_snapshot(&self, id: &SnapshotId) -> Result<()> {
         yield_now().await;
         id.id_for("fake")?;
@@ -191,6 +197,7 @@ impl SandboxClient for FakeClient {
         Ok(self.world.machine(handle)?.info())
     }
 
+    #[instrument(name = "fork", skip_all, fields(sandbox = %handle, count = count))]
     async fn fork_with(
         &self,
         handle: &SessionHandle,
@@ -198,10 +205,10 @@ impl SandboxClient for FakeClient {
         _: ForkOptions,
     ) -> Result<Vec<SessionHandle>> {
         yield_now().await;
-        if count > MAX_FORKS {
+        if count > FORKS {
             return Err(SandboxError::new(
                 ErrorKind::LimitExceeded,
-                format!("one call makes at most {MAX_FORKS} forks"),
+                format!("one call makes at most {FORKS} forks"),
             ));
         }
         let parent = self.world.machine(handle)?;
@@ -220,11 +227,13 @@ impl SandboxClient for FakeClient {
         Ok(forks.into_iter().map(|fork| self.publish(fork)).collect())
     }
 
+    #[instrument(skip_all, fields(sandbox = %handle))]
     async fn renew(&self, handle: &SessionHandle, ttl: Duration) -> Result<()> {
         yield_now().await;
         self.world.machine(handle).map(|machine| machine.expire_in(ttl))
     }
 
+    #[instrument(name = "gc", skip_all)]
     async fn gc_with(&self, options: GcOptions) -> Result<Vec<Garbage>> {
         yield_now().await;
         let (mut state, mut garbage) = (self.world.state(), Vec::new());

@@ -17,10 +17,18 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Metadata, Subscriber};
 
 pub(crate) fn trials() -> Vec<Trial> {
-    vec![docker_trial(format!("docker::{NAME}"), Image::Busybox, |env| async move {
-        let builder = DockerClient::builder().namespace(env.namespace.clone()).policy(policy());
-        check(&builder.connect().await?, env.manifest()).await
-    })]
+    let fake = Trial::test(format!("fake::{NAME}"), || {
+        let client = sandbox_local_fake::FakeClient::new().policy(policy());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(runtime.block_on(check(&client, Manifest::builder()))?)
+    });
+    vec![
+        fake,
+        docker_trial(format!("docker::{NAME}"), Image::Busybox, |env| async move {
+            let builder = DockerClient::builder().namespace(env.namespace.clone()).policy(policy());
+            check(&builder.connect().await?, env.manifest()).await
+        }),
+    ]
 }
 
 pub(crate) const NAME: &str = "calls_have_spans_without_secrets";
