@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use sandbox_core::backend::SandboxRecord;
+use sandbox_core::backend::{SandboxRecord, check_ttl};
 use sandbox_core::{
     Capabilities, Finding, Garbage, GcOptions, Manifest, Namespace, Policy, ProvisionOptions,
     Result,
@@ -189,9 +189,8 @@ impl SandboxClient for DockerClient {
 
     #[instrument(skip_all, fields(sandbox = %handle))]
     async fn renew(&self, handle: &SessionHandle, ttl: Duration) -> Result<()> {
+        check_ttl(ttl)?;
         let sandbox = self.backend.engine.sandbox(handle).await?;
-        // Checked as a manifest's would be.
-        Manifest::builder().ttl(ttl).build()?;
         if sandbox.state != SandboxState::Stopped {
             self.link(&sandbox).renew(ttl).await?;
         }

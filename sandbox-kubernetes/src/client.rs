@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use sandbox_checkpoint::Store;
-use sandbox_core::backend::SandboxRecord;
+use sandbox_core::backend::{SandboxRecord, check_ttl};
 use sandbox_core::{
     Capabilities, Finding, Garbage, GcOptions, Manifest, Namespace, Policy, ProvisionOptions,
     Result, ResumeOptions, SandboxClient, SandboxInfo, SandboxSession, SessionHandle, SessionInfo,
@@ -18,7 +18,6 @@ use tracing::instrument;
 
 use crate::KubernetesBuilder;
 use crate::api::Api;
-use crate::error::invalid;
 use crate::guest::Guests;
 use crate::layout::Layout;
 use crate::pod::spec::Template;
@@ -159,9 +158,7 @@ impl SandboxClient for KubernetesClient {
 
     #[instrument(skip_all, fields(sandbox = %handle))]
     async fn renew(&self, handle: &SessionHandle, ttl: Duration) -> Result<()> {
-        if ttl.is_zero() {
-            return Err(invalid("a ttl must be more than zero").with_hint("to end it now, stop it"));
-        }
+        check_ttl(ttl)?;
         let found = registry::find(&self.0.api, handle).await?;
         let link = self.0.link(&found);
         link.ping().await?;

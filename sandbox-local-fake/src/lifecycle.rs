@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use sandbox_core::backend::{SandboxRecord, apply_entries, run_setup};
+use sandbox_core::backend::{SandboxRecord, apply_entries, check_ttl, run_setup};
 use sandbox_core::limits::FORKS;
 use sandbox_core::manifest::Entry;
 use sandbox_core::{
@@ -230,6 +230,7 @@ impl SandboxClient for FakeClient {
     #[instrument(skip_all, fields(sandbox = %handle))]
     async fn renew(&self, handle: &SessionHandle, ttl: Duration) -> Result<()> {
         yield_now().await;
+        check_ttl(ttl)?;
         self.world.machine(handle).map(|machine| machine.expire_in(ttl))
     }
 

@@ -18,6 +18,11 @@ pub use policy::Policy;
 pub use populate::{apply_entries, run_setup};
 pub use record::{SandboxRecord, SnapshotRecord};
 
+/// Checks the `ttl` of a renewal as a manifest's is checked.
+pub fn check_ttl(ttl: std::time::Duration) -> crate::Result<()> {
+    crate::Manifest::builder().ttl(ttl).build().map(drop)
+}
+
 /// A random id of 24 hexadecimal digits.
 pub fn random_id() -> String {
     let digits = uuid::Uuid::new_v4().simple().to_string();

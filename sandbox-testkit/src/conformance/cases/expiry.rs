@@ -59,6 +59,9 @@ async fn renewing_gives_a_ttl_to_a_sandbox_without_one(cx: &Context) -> Outcome 
     cx.needs(&[Feature::Ttl])?;
     let handle = cx.client.provision(cx.base()).await?;
     cx.second_client().await?.renew(&handle, HOUR).await?;
+    for wrong in [Duration::ZERO, Duration::MAX] {
+        refused!(cx.client.renew(&handle, wrong), InvalidInput);
+    }
     let info = cx.client.inspect(&handle).await?;
     let life = info.expires.and_then(|at| at.duration_since(info.created).ok());
     ensure!(life.is_some_and(|life| life.abs_diff(HOUR) < 2 * PATIENCE), info);
