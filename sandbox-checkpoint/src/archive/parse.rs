@@ -1,12 +1,12 @@
 //! Reads an untrusted tar archive, on a thread that may block.
 
 use std::cell::Cell;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use sandbox_core::{Result, SandboxError, SandboxPath};
-use tar::EntryType;
+use tar::{EntryType, Header};
 use tokio::sync::mpsc;
 
 use crate::error::invalid;
@@ -54,15 +54,26 @@ impl<R: Read> Read for Rationed<'_, R> {
 }
 
 /// Sends each member, until the archive ends or nobody listens.
-pub(super) fn parse(input: impl Read, members: &mpsc::Sender<Member>) -> Result<()> {
-    let mut input = BufReader::with_capacity(1 << 16, input);
-    if !input.fill_buf().map_err(malformed)?.starts_with(&[0x1f, 0x8b]) {
+pub(super) fn parse(mut input: impl Read, members: &mpsc::Sender<Member>) -> Result<()> {
+    let mut start = Vec::new();
+    input.by_ref().take(size_of::<Header>() as u64).read_to_end(&mut start).map_err(malformed)?;
+    let input = BufReader::with_capacity(1 << 16, start.chain(input));
+    // A plain archive starts with a name, which may look like anything.
+    if !start.starts_with(&[0x1f, 0x8b]) || is_header(&start) {
         return parse_plain(input, members);
     }
     let mut inflated = MultiGzDecoder::new(input);
     parse_plain(&mut inflated, members)?;
     // The checksum comes after tar's padding.
     io::copy(&mut inflated.take(HEADER_BYTES), &mut io::sink()).map(drop).map_err(malformed)
+}
+
+fn is_header(block: &[u8]) -> bool {
+    let mut header = Header::new_old();
+    header.as_mut_bytes().iter_mut().zip(block).for_each(|(field, byte)| *field = *byte);
+    let stated = header.cksum().ok();
+    header.set_cksum();
+    stated == header.cksum().ok()
 }
 
 fn parse_plain(input: impl Read, members: &mpsc::Sender<Member>) -> Result<()> {

@@ -52,6 +52,21 @@ async fn a_workspace_survives_a_trip_through_the_hosts_tar() {
 }
 
 #[tokio::test]
+async fn gzip_is_told_from_a_first_name_with_its_magic_and_on_a_slow_pipe() {
+    let it = Fixture::new(&[]).await;
+    it.session.write_file(b"\x1f\x8b\x08", "1").await.unwrap();
+    let (saved, mut plain) = (it.save().await, Vec::new());
+    it.store.export(&saved, &mut plain).await.unwrap();
+    assert_eq!(import(&it.store, plain).await.unwrap().digest(), saved.digest());
+
+    let mut first = run(unpacked(&it.store, &saved).await.path(), &["tar", "-czf", "-", "."]);
+    let rest = Cursor::new(first.split_off(1));
+    let trickle = tokio::io::AsyncReadExt::chain(Cursor::new(first), rest);
+    let imported = it.store.import(trickle, CheckpointOptions::default()).await.unwrap();
+    assert_eq!(imported.digest(), saved.digest());
+}
+
+#[tokio::test]
 async fn hard_links_are_copied_devices_reported_and_later_members_win() {
     let it = Fixture::new(&[("d/f", "2"), ("twin", "1")]).await;
     let archive = archive_of(&[
