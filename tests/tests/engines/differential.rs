@@ -3,6 +3,8 @@
 //! `SANDBOX_DIFFERENTIAL_OPERATIONS` sets how many operations to compare, and
 //! `SANDBOX_DIFFERENTIAL_SEED` the first sequence's seed.
 
+use std::time::Instant;
+
 use libtest_mimic::Trial;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -45,21 +47,29 @@ pub(crate) fn trials() -> Vec<Trial> {
     ];
     trials.extend(findings().into_iter().map(|(name, operations)| {
         docker_trial(format!("differential::{name}"), Image::Debian, async move |env| {
-            Ok(agree(&env, &env.manifest().build()?, &operations).await?)
+            let (outcome, refused) = agree(&env, &env.manifest().build()?, &operations).await;
+            assert!(refused.len() < operations.len(), "every line was refused");
+            Ok(outcome?)
         })
     }));
     trials
 }
 
 /// The fake may refuse a line. The comparison then starts again, with that line doing nothing.
-async fn agree(env: &DockerEnv, manifest: &Manifest, ops: &[Operation]) -> Result<(), Divergence> {
-    let mut operations = ops.to_vec();
+/// Returns the lines that were refused.
+async fn agree(
+    env: &DockerEnv,
+    manifest: &Manifest,
+    operations: &[Operation],
+) -> (Result<(), Divergence>, Vec<Operation>) {
+    let (mut operations, mut refused) = (operations.to_vec(), Vec::new());
     loop {
         match check_agreement(&env.client, &FakeClient::new(), manifest, &operations).await {
-            Err(refused) if refused.found.contains("fake sandbox: not simulated") => {
-                operations[refused.after - 1] = Operation::Exec(":".into());
+            Err(refusal) if refusal.found.contains("fake sandbox: not simulated") => {
+                let nothing = Operation::Exec(":".into());
+                refused.push(std::mem::replace(&mut operations[refusal.after - 1], nothing));
             }
-            outcome => return outcome,
+            outcome => return (outcome, refused),
         }
     }
 }
@@ -74,17 +84,32 @@ fn setting(name: &str, default: u64) -> TestResult<u64> {
     Ok(std::env::var(name).map_or(Ok(default), |text| text.parse())?)
 }
 
+/// Goes on past a seed that fails, so that one long run finds all that it can.
 async fn generated(env: DockerEnv) -> TestResult {
     let first = setting("SANDBOX_DIFFERENTIAL_SEED", 0)?;
     let sequences = setting("SANDBOX_DIFFERENTIAL_OPERATIONS", 1_600)?.div_ceil(SEQUENCE as u64);
-    for seed in first..first + sequences {
+    let (seeds, started) = (first..first + sequences, Instant::now());
+    let (mut compared, mut refusals, mut failed) = (0, 0, Vec::new());
+    for seed in seeds.clone() {
         let base = env.manifest().user(["0:0", "1000:1000"][seed as usize % 2]).build()?;
         let (manifest, operations) =
             generate((strategy::manifest(&base), strategy::operations(SEQUENCE)), seed);
-        let check = async |operations: &[_]| agree(&env, &manifest, operations).await;
-        shrink(&operations, check).await.map_err(|found| report(seed, &manifest, found))?;
+        let (outcome, refused) = agree(&env, &manifest, &operations).await;
+        refused.iter().for_each(|line| eprintln!("seed {seed}: the fake refused {line:?}"));
+        refusals += refused.len();
+        compared +=
+            outcome.as_ref().map_or_else(|found| found.after, |()| SEQUENCE) - refused.len();
+        if let Err(found) = outcome {
+            let check = async |operations: &[_]| agree(&env, &manifest, operations).await.0;
+            // A difference that does not come again is still reported, with nothing shrunk.
+            let shrunk = shrink(&operations[..found.after], check).await.err();
+            eprintln!("{}", report(seed, &manifest, shrunk.unwrap_or((Vec::new(), found))));
+            failed.push(seed);
+        }
     }
-    Ok(())
+    let time = started.elapsed();
+    eprintln!("seeds {seeds:?}: {compared} operations compared, {refusals} refused, in {time:.0?}");
+    if failed.is_empty() { Ok(()) } else { Err(format!("seeds {failed:?} differ").into()) }
 }
 
 async fn modelled(env: DockerEnv) -> TestResult {

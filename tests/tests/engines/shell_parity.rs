@@ -2,6 +2,7 @@
 //! status and files on both.
 //!
 //! The lines are in `shell_parity/`, where `␤` stands for a newline and `# ` starts a heading.
+//! `SANDBOX_PARITY_LINES` names a file of other lines to try in their place.
 
 use std::collections::BTreeMap;
 
@@ -39,13 +40,20 @@ pub(crate) fn trials() -> Vec<Trial> {
 
 async fn compare(env: DockerEnv, lines: &str, shell: &str) -> TestResult {
     let manifest = env.manifest().shell([shell, "-c"]).setup(FIXTURE).setup(SAVE).build()?;
-    let lines = lines.lines().filter(|line| !line.starts_with("# "));
+    let other =
+        std::env::var_os("SANDBOX_PARITY_LINES").map(std::fs::read_to_string).transpose()?;
+    let lines = other.as_deref().unwrap_or(lines).lines().filter(|line| !line.starts_with("# "));
     let lines: Vec<_> = lines.map(|line| line.replace('␤', "\n")).collect();
     let on_fake = (manifest.clone(), lines.clone());
     let faked = tokio::task::spawn_blocking(move || run_on_fake(&on_fake.0, &on_fake.1)).await??;
     let docker = env.client.start(&env.client.provision(&manifest).await?).await?;
-    let mut differences = 0;
+    let (mut differences, mut refusals) = (0, 0);
     for (line, (fake, stderr)) in lines.iter().zip(faked) {
+        if let Some((_, reason)) = stderr.split_once("fake sandbox: not simulated: ") {
+            refusals += 1;
+            eprintln!("refused under {shell}: {line}\n  because of {}", reason.trim_end());
+            continue;
+        }
         let mut real = observe(&*docker, line).await?.0;
         for _ in 1..ATTEMPTS {
             if real != fake {
@@ -64,9 +72,11 @@ async fn compare(env: DockerEnv, lines: &str, shell: &str) -> TestResult {
             }
         }
     }
-    match differences {
-        0 => Ok(()),
-        _ => Err(format!("{differences} of {} lines differ", lines.len()).into()),
+    match (differences, refusals, lines.len()) {
+        (0, 0, _) => Ok(()),
+        (.., all) => {
+            Err(format!("of {all} lines, {differences} differ, {refusals} refused").into())
+        }
     }
 }
 
