@@ -30,6 +30,30 @@ pub(crate) fn unescape(mut text: &[u8], style: Escapes) -> (Vec<u8>, bool) {
     (out, false)
 }
 
+/// Keeps each `\u` that is not ASCII from being decoded, as bash does outside a UTF-8 locale.
+pub(crate) fn without_unicode(mut text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    while let Some(&byte) = text.split_off_first() {
+        out.push(byte);
+        let Some(&key) = text.split_off(..usize::from(byte == b'\\')).and_then(<[u8]>::first)
+        else {
+            continue;
+        };
+        let mut rest = text;
+        match digits(&mut rest, 16, if key == b'u' { 4 } else { 8 }) {
+            code @ 0x80.. if key.eq_ignore_ascii_case(&b'u') => {
+                let wide = code > 0xffff;
+                out.extend(
+                    if wide { format!("\\U{code:08X}") } else { format!("\\u{code:04X}") }.bytes(),
+                );
+                text = rest;
+            }
+            _ => out.push(key),
+        }
+    }
+    out
+}
+
 /// Reads what follows a backslash. False means `\c`.
 pub(crate) fn unescape_one(text: &mut &[u8], style: Escapes, out: &mut Vec<u8>) -> bool {
     use Escapes::{Argument, Echo, Format, PosixArgument, PosixFormat, Quote};

@@ -16,6 +16,16 @@ const FOLDERS: &str = "/dev /etc /home /media /mnt /opt /proc /root /run /srv /s
     /usr/lib /usr/local/bin /usr/local/lib /usr/local/sbin /usr/sbin /usr/share /var/lib /var/log /var/tmp";
 const PASSWD: &str = "root:x:0:0:root:/root:/bin/bash\n\
     nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n";
+const OS_RELEASE: &str = r#"PRETTY_NAME="Debian GNU/Linux 12 (bookworm)"
+NAME="Debian GNU/Linux"
+VERSION_ID="12"
+VERSION="12 (bookworm)"
+VERSION_CODENAME=bookworm
+ID=debian
+HOME_URL="https://www.debian.org/"
+SUPPORT_URL="https://www.debian.org/support"
+BUG_REPORT_URL="https://bugs.debian.org/"
+"#;
 
 /// An image or a snapshot, ready to start sandboxes from.
 #[derive(Clone)]
@@ -72,6 +82,7 @@ fn furnish(disk: &Disk) -> Sys<()> {
     }
     disk.create(b"/etc/passwd", Content::file(PASSWD), 0o644)?;
     disk.create(b"/etc/group", Content::file("root:x:0:\nnogroup:x:65534:\n"), 0o644)?;
+    disk.create(b"/etc/os-release", Content::file(OS_RELEASE), 0o644)?;
     disk.create(b"/etc/hosts", Content::file("127.0.0.1\tlocalhost\n"), 0o644)?;
     #[cfg(feature = "shell")]
     for name in crate::utility::names() {

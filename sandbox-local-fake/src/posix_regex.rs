@@ -8,7 +8,7 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 
 use crate::kernel::Refused;
-use crate::pattern::characters;
+use crate::pattern::{characters, in_class};
 
 /// Whether the environment's locale reads text as UTF-8. The default one reads bytes.
 pub(crate) fn is_utf8<'a>(variable: impl Fn(&str) -> Option<&'a [u8]>) -> bool {
@@ -23,6 +23,8 @@ pub(crate) enum Syntax {
     Fixed,
     Basic,
     Extended,
+    /// As `Extended`, but a stray `{` or `)` is an error, as it is everywhere but in grep.
+    Strict,
 }
 
 /// Rewrites a POSIX expression, with GNU's additions, for `regex_automata`.
@@ -30,6 +32,7 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
     let units = characters(source, utf8);
     let (mut rest, mut out) = (units.as_slice(), String::new());
     let basic = syntax == Syntax::Basic;
+    let lenient = syntax == Syntax::Extended;
     // Whether there is nothing to repeat yet.
     let mut at_start = true;
     let mut open_groups = 0;
@@ -46,12 +49,14 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
             [key @ (b'w' | b'W' | b's' | b'S' | b'b' | b'B' | b'<' | b'>')] if escaped => {
                 out.extend(['\\', char::from(*key)]);
             }
+            b"`" if escaped => out.push_str(r"\A"),
+            b"'" if escaped => out.push_str(r"\z"),
             [key @ (b'(' | b'|')] if operator => {
                 out.push(char::from(*key));
                 open_groups += i32::from(*key == b'(');
                 at_start = true;
             }
-            b")" if operator && (basic || open_groups > 0) => {
+            b")" if operator && (!lenient || open_groups > 0) => {
                 out.push(')');
                 open_groups -= 1;
             }
@@ -68,13 +73,16 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
                 let counts = counts.map(|unit| char::from(unit[0])).collect::<String>();
                 match (&rest[counts.len()..], basic) {
                     ([b"\\", b"}", tail @ ..], true) | ([b"}", tail @ ..], false)
-                        if !counts.is_empty() =>
+                        if !(counts.is_empty() && was_start) =>
                     {
+                        if was_start {
+                            return Err(Refused("a regex that repeats nothing".into()));
+                        }
                         let zero = if counts.starts_with(',') { "0" } else { "" };
                         let _ = write!(out, "{{{zero}{counts}}}");
                         rest = tail;
                     }
-                    _ => out.push_str(if basic { "{" } else { "\\x7B" }),
+                    _ => out.push_str(if lenient { "\\x7B" } else { "{" }),
                 }
             }
             b"^" if !escaped && (was_start || !basic) => {
@@ -89,7 +97,7 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
             {
                 return Err(Refused("a regex with `[:class:]` outside brackets".into()));
             }
-            b"[" if !escaped => rest = bracket(rest, &mut out),
+            b"[" if !escaped => rest = bracket(rest, utf8, &mut out),
             b"\\" if !escaped => out.push('\\'),
             _ => push_literal(&mut out, unit),
         }
@@ -97,14 +105,15 @@ pub(crate) fn translate(source: &[u8], syntax: Syntax, utf8: bool) -> Result<Str
     Ok(out)
 }
 
-/// Copies a bracket expression. One that is not closed stays so, and fails to compile.
-fn bracket<'a>(mut rest: &'a [&'a [u8]], out: &mut String) -> &'a [&'a [u8]] {
+/// Copies a bracket expression. One that is not valid stays open, and fails to compile.
+fn bracket<'a>(mut rest: &'a [&'a [u8]], utf8: bool, out: &mut String) -> &'a [&'a [u8]] {
     out.push('[');
     if let [b"^", tail @ ..] = rest {
         out.push('^');
         rest = tail;
     }
     let start = rest.len();
+    let starts_range = |units: &[&[u8]]| matches!(units, [b"-", next, ..] if *next != b"]");
     loop {
         rest = match rest {
             [] => return rest,
@@ -114,10 +123,28 @@ fn bracket<'a>(mut rest: &'a [&'a [u8]], out: &mut String) -> &'a [&'a [u8]] {
             }
             [b"[", b":", ..] if rest.windows(2).any(|pair| pair == [b":", b"]"]) => {
                 let end = rest.iter().position(|unit| *unit == b"]").map_or(0, |at| at + 1);
-                out.push_str(&rest[..end].concat().to_str_lossy());
+                let class = rest[..end].concat();
+                match class.get(2..class.len() - 2).unwrap_or_default() {
+                    _ if starts_range(&rest[end..]) => return &[],
+                    b"alpha" if utf8 => out.push_str(r"\p{Alphabetic}"),
+                    b"alnum" if utf8 => out.push_str(r"\p{Alphabetic}\d"),
+                    b"lower" if utf8 => out.push_str(r"\p{Lowercase}"),
+                    b"upper" if utf8 => out.push_str(r"\p{Uppercase}"),
+                    b"print" if utf8 => out.push_str(r"\P{Cc}"),
+                    b"graph" if utf8 => out.push_str(r"[^\p{Cc}\s]"),
+                    name if in_class(name, 0).is_some() => out.push_str(&class.to_str_lossy()),
+                    _ => return &[],
+                }
                 &rest[end..]
             }
+            [b"[", b"." | b"=", unit, b"." | b"=", b"]", tail @ ..] => {
+                push_literal(out, unit);
+                tail
+            }
             [low, b"-", high, tail @ ..] if *high != b"]" => {
+                if low.len() + high.len() > 2 || starts_range(tail) {
+                    return &[];
+                }
                 push_literal(out, low);
                 out.push('-');
                 push_literal(out, high);
@@ -141,7 +168,7 @@ fn push_literal(out: &mut String, unit: &[u8]) {
 /// An expression that finds the leftmost match, and of those the longest, as POSIX asks.
 pub(crate) struct Regex {
     first: meta::Regex,
-    /// Only where there are alternatives, of which `first` takes the first that matches.
+    /// Only where `first`, which settles each choice in turn, could stop short.
     longest: Option<meta::Regex>,
 }
 
@@ -160,7 +187,9 @@ impl Regex {
             builder.syntax(syntax.case_insensitive(ignore_case)).configure(config);
             stacker::maybe_grow(1 << 20, 4 << 20, || builder.build(translated).ok())
         };
-        let longest = translated.contains('|').then(|| build(MatchKind::All)).flatten();
+        let has_choices =
+            translated.contains('|') || translated.matches(['*', '+', '?', '{']).count() > 1;
+        let longest = has_choices.then(|| build(MatchKind::All)).flatten();
         Some(Self { first: build(MatchKind::LeftmostFirst)?, longest })
     }
 
@@ -171,6 +200,10 @@ impl Regex {
 
     pub(crate) fn is_match(&self, text: &[u8]) -> bool {
         self.first.is_match(text)
+    }
+
+    pub(crate) fn spans<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.matches(text).filter_map(|groups| groups.into_iter().next()?)
     }
 
     /// Its matches in turn. An empty one right after another does not count.

@@ -8,7 +8,7 @@ use sandbox_fs::{SandboxPath, Symlinks};
 
 use super::pipe::PipeEnd;
 use super::{Fd, Job, Kernel, Process, Refused, signal};
-use crate::tree::{Access, Content, Device, Disk, Errno, Inode, Open, Opened, Sys};
+use crate::tree::{Access, Content, Device, Disk, Errno, Ino, Inode, Open, Opened, Sys, User};
 use crate::watched::lock;
 
 /// How much a program reads or writes at a time.
@@ -22,6 +22,8 @@ pub(crate) struct Context {
     pub(crate) process: Arc<Process>,
     /// Absolute, with no symlinks.
     pub(crate) cwd: SandboxPath,
+    /// The folder that `cwd` named when it was set.
+    folder: Option<Ino>,
     pub(crate) umask: u32,
     pub(crate) fds: BTreeMap<u32, Fd>,
     /// How many commands and programs are running inside one another in this process.
@@ -40,7 +42,8 @@ impl Context {
             if let Some(terminal) = &job.terminal {
                 terminal.set_foreground(process.pid);
             }
-            body(Self { process, cwd, umask: 0o022, fds: (0..).zip(stdio).collect(), depth: 0 })
+            let (folder, fds) = (identify(&job.kernel.disk, &cwd), (0..).zip(stdio).collect());
+            body(Self { process, cwd, folder, umask: 0o022, fds, depth: 0 })
         })
     }
 
@@ -86,6 +89,9 @@ impl Context {
     pub(crate) fn path(&self, path: &[u8]) -> Vec<u8> {
         if path.is_empty() {
             return Vec::new();
+        } else if !path.starts_with(b"/") && identify(self.disk(), &self.cwd) != self.folder {
+            self.job()
+                .refuse(Refused("a relative path from a folder that was moved or removed".into()));
         }
         let path = self.cwd.join(path);
         let mut names = path.components();
@@ -117,6 +123,7 @@ impl Context {
         }
         self.disk().access(&path, Access::Execute)?;
         self.cwd = self.disk().real_path(&path)?;
+        self.folder = identify(self.disk(), &self.cwd);
         Ok(())
     }
 
@@ -130,7 +137,10 @@ impl Context {
 
     pub(crate) async fn open(&self, path: &[u8], purpose: Open) -> Sys<Fd> {
         if let Some(number) = descriptor_named(path) {
-            return self.fd(number).map_err(|_| Errno::NotFound);
+            return match self.fd(number).map_err(|_| Errno::NotFound)? {
+                Fd::File(file) => Ok(Fd::File(Arc::new(file.reopen(purpose)?))),
+                fd => Ok(fd),
+            };
         } else if path.starts_with(b"/dev/tcp/") || path.starts_with(b"/dev/udp/") {
             self.job().refuse(Refused(SandboxPath::from(path).to_string()));
         }
@@ -211,6 +221,10 @@ impl Context {
             let _ = self.write(&stderr, data.as_ref()).await;
         }
     }
+}
+
+fn identify(disk: &Disk, folder: &SandboxPath) -> Option<Ino> {
+    disk.as_user(User::ENGINE).stat(folder.as_bytes(), Symlinks::Keep).ok().map(|it| it.number)
 }
 
 fn descriptor_named(path: &[u8]) -> Option<u32> {

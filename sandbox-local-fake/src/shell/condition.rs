@@ -77,8 +77,7 @@ impl Shell {
 
     fn search(&mut self, text: &[u8], source: &[u8]) -> Answer {
         let utf8 = self.is_utf8();
-        let Some(regex) = Regex::new(&translate(source, Syntax::Extended, utf8)?, utf8, false)
-        else {
+        let Some(regex) = Regex::new(&translate(source, Syntax::Strict, utf8)?, utf8, false) else {
             return Ok(None);
         };
         let found = regex.matches(text).next();

@@ -20,8 +20,21 @@ pub(crate) async fn run_shell(call: Invocation, dialect: Dialect) -> i32 {
 pub(crate) async fn run_builtin(call: Invocation, name: &str) -> i32 {
     let argv = call.argv.clone();
     let mut shell = Shell::new(call, Dialect::Bash);
-    let flow = shell.builtin(name, argv.get(1..).unwrap_or_default()).await;
+    let args = argv.get(1..).unwrap_or_default();
+    let flow = match args.iter().find(|word| differs_from_builtin(name, word)) {
+        Some(word) => refuse(format!("the program `{name}` with `{}`", word.as_bstr())),
+        None => shell.builtin(name, args).await,
+    };
     shell.finish(flow).await
+}
+
+fn differs_from_builtin(name: &str, word: &[u8]) -> bool {
+    match (name, word) {
+        (_, b"--help" | b"--version") | ("test" | "[", b"<" | b">" | b"-v") => true,
+        ("printf", _) => word == b"-v" || word.contains_str("%q"),
+        ("echo", _) => word.windows(2).any(|it| matches!(it, [b'\\', b'1'..=b'7' | b'u' | b'U'])),
+        _ => false,
+    }
 }
 
 impl Shell {
@@ -75,10 +88,12 @@ impl Shell {
             variables.put("BASH", "/usr/bin/bash");
             variables.put("BASH_VERSION", "5.2.15(1)-release");
             variables.put_array("BASH_VERSINFO", [5, 2, 15, 1].map(decimal));
+            variables.put("_", self.name.clone());
             variables.put("OSTYPE", "linux-gnu");
         }
-        let defaults = [("PATH", crate::image::SEARCH_PATH), ("PS4", "+ "), ("SHELL", "/bin/bash")];
-        for (name, value) in defaults.into_iter().take(if bash { 3 } else { 2 }) {
+        let path = crate::image::SEARCH_PATH;
+        let defaults = [("PATH", path), ("PS4", "+ "), ("SHELL", "/bin/bash"), ("TERM", "dumb")];
+        for (name, value) in defaults.into_iter().take(if bash { 4 } else { 2 }) {
             if variables.text(name).is_none() {
                 variables.put(name, value);
             }

@@ -93,6 +93,8 @@ pub(super) enum Target {
 pub(super) enum Part {
     Bare(Text),
     Quoted(Text),
+    /// What is inside `$'...'`, whose meaning depends on the locale.
+    Escaped(Text),
     Double(Word),
     Parameter(Arc<Parameter>),
     Command(List),

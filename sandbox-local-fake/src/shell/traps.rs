@@ -35,7 +35,9 @@ impl Shell {
     pub(super) async fn run_trap(&mut self, number: i32) -> Flow<()> {
         let Some(action) = self.traps.get(&number).cloned() else { return Ok(()) };
         let (status, in_trap) = (self.status, std::mem::replace(&mut self.in_trap, true));
+        let statuses = self.variables.get("PIPESTATUS").cloned();
         let flow = self.script(&action, Ending::Text).await;
+        self.variables.restore("PIPESTATUS".into(), statuses);
         (self.status, self.in_trap) = (status, in_trap);
         flow.map(drop)
     }

@@ -202,6 +202,9 @@ impl Shell {
         match name {
             "OPTIND" => self.option_letter = 1,
             "RANDOM" if self.is_bash() => return refuse("seeding RANDOM"),
+            "CDPATH" | "GLOBIGNORE" if !text.is_empty() => {
+                return refuse(format!("setting {name}"));
+            }
             "SECONDS" if self.is_bash() => {
                 let nanos = self.calculate(&text)?.saturating_mul(crate::clock::NANOS_PER_SECOND);
                 self.started = self.cx.kernel().clock.now().saturating_sub(nanos);

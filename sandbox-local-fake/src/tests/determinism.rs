@@ -61,6 +61,7 @@ async fn a_busy_loop_times_out_on_the_real_clock() {
         "while :; do :; done",
         "while :; do /bin/true; done",
         "yes > /dev/null",
+        "awk 'BEGIN { while (1) x++ }'",
         "cat /dev/zero | wc",
     ] {
         let output = session.exec(Command::shell(line).timeout(Duration::from_millis(20))).await;

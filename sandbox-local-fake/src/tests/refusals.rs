@@ -25,12 +25,17 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         ("cat /proc/cpuinfo", "/proc/cpuinfo"),
         ("echo > /dev/tcp/localhost/80", "/dev/tcp"),
         ("grep '\\(a\\)\\1' a", "back-reference"),
-        ("awk '{ sub(/a|ab/, 1) }' a", "alternative"),
+        ("awk '/a{2}/' a", "counted repetition"),
+        ("awk '{ match($0, /a/, m) }' a", "syntax that mawk lacks"),
+        ("cut -d', ' -f1 a", "delimiter"),
+        ("md5sum nothing a", "several files"),
+        ("touch 'b\\c'; md5sum b*", "escaped"),
+        ("date -d '1 month ago'", "months"),
+        ("rev a", r#"client.script("rev""#),
         ("printf 'b\\na' | comm - a", "not sorted"),
         ("sed '1e echo x' a", "sed"),
-        ("awk 'BEGIN { \"date\" | getline x }'", "another program"),
         ("awk '{ print gensub(/a/, 1, 1) }' a", "gensub"),
-        ("awk 'BEGIN { while (1) x++ }'", "awk"),
+        ("awk 'BEGIN { for (x = 1;;) x = x x }'", "64 MiB"),
         ("expr 1 + 2 '*' 3", "operator"),
         ("date -d 'last full moon'", "date"),
         ("printf %.2f 2.675", "rounding"),
@@ -77,6 +82,7 @@ fn endless_recursion_never_overflows_the_stack() {
         format!("echo $(({}))", nested("(", "1", ")")),
         format!("[[ {} ]]", nested("! ", "a", "")),
         format!("[ {} ]", nested("! ", "a", "")),
+        format!("awk 'BEGIN {{ print {} }}'", nested("1 + ", "1", "")),
         format!("find {}", nested("! ", "-true", "")),
         format!("awk 'BEGIN {{ print {} }}'", nested("(", "1", ")")),
     ];
@@ -113,7 +119,7 @@ async fn the_default_shell_rejects_what_dash_rejects() {
 const FRAGMENTS: &str = "echo cat printf read set test [ ] [[ ]] (( )) ( ) { } $ ${ $( $(( ` ' \" \\ ; ;; & && | || < > \
     >> << <<< <( >& 2>&1 # ! * ? ~ = += a a= a[ x=1 $a $@ ${a: ${a/ ${#a} % - -- -1 -n -c 0 1 99999999999999999999 .. , \
     if then fi for in do done case esac while break f() local declare -A getopts shift é %s %d %* . / \
-    ls head tail tr cut seq grep sed find diff patch tar cp mv ln rm mkdir touch chmod wc stat xargs dd timeout kill";
+    ls head tail tr cut seq grep sed awk expr find diff patch tar cp mv ln rm mkdir touch chmod wc stat xargs dd timeout kill";
 
 proptest! {
     #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]

@@ -141,6 +141,20 @@ impl OpenFile {
         self.offset.store(offset, Relaxed);
     }
 
+    pub(crate) fn unread(&self, bytes: usize) {
+        self.seek(self.offset.load(Relaxed).saturating_sub(bytes));
+    }
+
+    /// Opens it afresh, with an offset of its own, as opening `/dev/stdout` does on Linux.
+    pub(crate) fn reopen(&self, purpose: Open) -> Sys<Self> {
+        *self.disk.state().open.entry(self.number).or_default() += 1;
+        let file = Self { disk: self.disk.clone(), number: self.number, purpose, offset: 0.into() };
+        if purpose == Open::Truncate {
+            file.set_len(0)?;
+        }
+        Ok(file)
+    }
+
     pub(crate) fn set_len(&self, length: usize) -> Sys<()> {
         let length = within_limit(length)?;
         self.edit(|bytes| {

@@ -29,6 +29,15 @@ fn pairs(tool: &Tool, flags: &Flags) -> Outcome<Vec<(Vec<u8>, Vec<u8>)>> {
         b".." | b"/" => join(target, b"."),
         name => join(target, name),
     };
+    let mut taken = BTreeMap::new();
+    let is_file = |source: &&Vec<u8>| tool.cx.stat(source, last).is_ok_and(|it| !it.is_dir());
+    if sources
+        .iter()
+        .filter(is_file)
+        .any(|it| taken.insert(place(it), it).is_some_and(|other| other != it))
+    {
+        return tool.refuse("of two files with one name into a folder");
+    }
     Ok(sources.iter().map(|source| (source.clone(), place(source))).collect())
 }
 

@@ -105,6 +105,9 @@ impl Finder {
                 eat(words, &["-a", "-and"]);
                 all.push(crate::stack::grown(|| self.primary(tool, words))?);
             }
+            if all.is_empty() && !(any.is_empty() && words.is_empty()) {
+                return fatal("invalid expression");
+            }
             any.push(Expression::All(all));
             if !eat(words, &["-o", "-or"]) {
                 return Ok(Expression::Any(any));
@@ -161,11 +164,13 @@ impl Finder {
                 *words = &words[end + 1..];
                 if !gathers {
                     return Ok(Expression::Exec(command));
+                } else if command[..end - 1].iter().any(|word| word.contains_str("{}")) {
+                    return fatal("only one instance of {} is supported with -exec ... +");
                 }
                 self.gathered.push((command[..end - 1].to_vec(), Vec::new()));
                 Expression::Gather(self.gathered.len() - 1)
             }
-            _ if !name.starts_with('-') => {
+            _ if !name.starts_with(['-', ',']) => {
                 return fatal(format!("paths must precede expression: `{name}'"));
             }
             _ => Expression::Test(test(tool, &name, value)?),
@@ -317,7 +322,10 @@ fn describe(
             Some(b'P') => {
                 out.extend(path[start.len()..].strip_prefix(b"/").unwrap_or(&path[start.len()..]))
             }
-            Some(b'f') => out.extend(base_name(path)),
+            Some(b'f') => {
+                out.extend(base_name(path));
+                out.extend((path.len() > 1 && path.ends_with(b"/")).then_some(b'/'));
+            }
             Some(b'h') => {
                 let parent = SandboxPath::from(path).parent().filter(|it| !it.is_empty());
                 out.extend(parent.as_ref().map_or(&b"."[..], SandboxPath::as_bytes));

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use sandbox_fs::Symlinks;
 
-use super::walk::{Walk, base_name};
+use super::walk::{Visit, Walk, base_name};
 use super::{Outcome, Tool, fatal};
 use crate::flags::Flags;
 use crate::kernel::Fd;
@@ -53,11 +53,11 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
             search.file(tool, b"-", named(0)).await?;
             continue;
         }
-        let mut walk = Walk::new(tool, "", &operand, Symlinks::Follow);
+        let excess =
+            operand.iter().rev().take_while(|byte| **byte == b'/').count().saturating_sub(1);
+        let mut walk = Walk::new(tool, "", &operand[..operand.len() - excess], Symlinks::Follow);
         while let Some(visit) = walk.next().filter(|_| !(search.found && flags.has("q"))) {
-            let (name, mut metadata) = (base_name(&visit.path), visit.inode.metadata());
-            let listed =
-                |flag| flags.values(flag).any(|glob| Pattern::new(glob, false).matches(name));
+            let mut metadata = visit.inode.metadata();
             if metadata.is_symlink() && flags.has("R") {
                 let target = tool.cx.stat(&visit.path, Symlinks::Follow);
                 metadata = tool.check("", &visit.path, target).map_or(metadata, |it| it.metadata());
@@ -66,13 +66,12 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
                 }
             }
             if metadata.is_dir() && recursive {
-                if (implied && visit.depth == 0) || !listed("exclude-dir") {
+                if (implied && visit.depth == 0)
+                    || !flags.values("exclude-dir").any(|glob| names(glob, &visit))
+                {
                     walk.enter(tool, &visit);
                 }
-            } else if (visit.depth == 0 || metadata.is_file())
-                && !listed("exclude")
-                && (listed("include") || !flags.has("include"))
-            {
+            } else if (visit.depth == 0 || metadata.is_file()) && is_included(&flags, &visit) {
                 search
                     .file(tool, &visit.path[if implied { 2 } else { 0 }..], named(visit.depth))
                     .await?;
@@ -88,12 +87,34 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
     Ok(())
 }
 
+/// Whether a glob matches an entry's name, or for an operand any end of its path.
+fn names(glob: &[u8], Visit { path, depth, .. }: &Visit) -> bool {
+    let pattern = Pattern::new(glob.strip_suffix(b"/").unwrap_or(glob), false);
+    let mut ends = path.find_iter("/").map(|slash| &path[slash + 1..]).chain([&path[..]]);
+    if *depth == 0 {
+        ends.any(|end| pattern.matches(end))
+    } else {
+        pattern.matches(base_name(path))
+    }
+}
+
+/// The last `--include` or `--exclude` that matches decides, or else the opposite of the first.
+fn is_included(flags: &Flags, visit: &Visit) -> bool {
+    let rules = flags.given.iter().filter(|rule| matches!(rule.0, "include" | "exclude"));
+    match rules.clone().rfind(|rule| rule.1.as_ref().is_some_and(|glob| names(glob, visit))) {
+        Some(rule) => rule.0 == "include",
+        None => rules.take(1).all(|rule| rule.0 == "exclude"),
+    }
+}
+
 /// All the patterns, as one expression.
 async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
     let mut given: Vec<_> = flags.values("e").map(Vec::from).collect();
     for path in flags.values("f") {
         let Some(fd) = tool.input(path).await else { return fatal("cannot read patterns") };
-        given.extend(tool.cx.read_to_end(&fd).await?.lines().map(Vec::from));
+        let text = tool.cx.read_to_end(&fd).await?;
+        given
+            .extend((!text.is_empty()).then(|| text.strip_suffix(b"\n").unwrap_or(&text).to_vec()));
     }
     if !flags.any("e f") {
         if flags.operands.is_empty() {
@@ -102,6 +123,9 @@ async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
         given.push(flags.operands.remove(0));
     }
     let syntax = match flags.last_of("E F G") {
+        Some(last) if ["E", "F", "G"].iter().any(|it| *it != last && flags.has(it)) => {
+            return fatal("conflicting matchers specified");
+        }
         Some("E") => Syntax::Extended,
         Some("F") => Syntax::Fixed,
         _ => Syntax::Basic,
@@ -147,7 +171,12 @@ impl Search<'_> {
         };
         let (silent, inverted) = (flags.any("c l L q"), flags.has("v"));
         let most = if flags.any("l L q") { self.most.min(1) } else { self.most };
-        let mut lines = Lines { fd, rest: Vec::new(), ready: VecDeque::new(), binary: false };
+        if !silent && most > 1 && tool.prints_into(&fd).is_some() {
+            tool.complain(format!("{}: input file is also the output", name.as_bstr()));
+            return Ok(());
+        }
+        let (rest, ready) = Default::default();
+        let mut lines = Lines { fd, rest, ready, binary: false, as_text: flags.has("a") };
         let (mut count, mut number, mut owed, mut last_shown) = (0, 0, 0, None);
         let (mut held, mut out) = (VecDeque::new(), Vec::new());
         while count < most || owed > 0 {
@@ -191,6 +220,11 @@ impl Search<'_> {
                 }
             }
         }
+        if let (Fd::File(file), true) = (&lines.fd, flags.has("m")) {
+            file.unread(
+                lines.rest.len() + lines.ready.iter().map(|it| it.len() + 1).sum::<usize>(),
+            );
+        }
         self.found |= count > 0;
         match flags.last_of("l L") {
             _ if flags.has("q") => {}
@@ -209,8 +243,7 @@ impl Search<'_> {
     }
 
     fn matches<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
-        let spans = self.regex.matches(line).filter_map(|groups| groups.into_iter().next()?);
-        spans.filter(|span| !span.is_empty()).map(|span| &line[span]).collect()
+        self.regex.spans(line).filter(|span| !span.is_empty()).map(|span| &line[span]).collect()
     }
 }
 
@@ -221,6 +254,8 @@ struct Lines {
     ready: VecDeque<Vec<u8>>,
     /// A NUL byte has been seen.
     binary: bool,
+    /// Otherwise a NUL ends a line.
+    as_text: bool,
 }
 
 impl Lines {
@@ -230,6 +265,8 @@ impl Lines {
                 return Some(std::mem::take(&mut self.rest)).filter(|line| !line.is_empty());
             };
             self.binary |= bytes.contains(&0);
+            let bytes =
+                if self.binary && !self.as_text { bytes.replace("\0", "\n") } else { bytes };
             for piece in bytes.lines_with_terminator() {
                 self.rest.extend_from_slice(piece);
                 if self.rest.pop_if(|byte| *byte == b'\n').is_some() {

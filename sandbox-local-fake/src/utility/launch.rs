@@ -32,8 +32,11 @@ impl Tool {
 pub(super) async fn env(tool: &mut Tool) -> Outcome {
     tool.failure = 125;
     let flags = Flags::leading(tool.name, "i,ignore-environment u,unset= C,chdir=", &tool.args)?;
-    tool.env.retain(|name, _| !flags.has("i") && flags.values("u").all(|it| it != name.as_bytes()));
-    let mut argv = flags.operands.as_slice();
+    let dash = flags.operands.first().is_some_and(|word| word == b"-");
+    tool.env.retain(|name, _| {
+        !dash && !flags.has("i") && flags.values("u").all(|it| it != name.as_bytes())
+    });
+    let mut argv = &flags.operands[dash.into()..];
     while let Some((name, value)) = argv.first().and_then(|word| word.split_once_str("=")) {
         tool.env.insert(name.to_str_lossy().into_owned(), value.to_vec());
         argv = &argv[1..];
@@ -139,6 +142,7 @@ pub(super) async fn xargs(tool: &mut Tool) -> Outcome {
             .map(|it| it.strip_suffix(&[end]).unwrap_or(it).to_vec())
             .collect(),
         Some(_) => return Err(flags.refuse("d").into()),
+        None if text.contains(&0) => return tool.refuse("on input with a NUL; use -0"),
         None => words(&text, flags.has("I"))?,
     };
     let command =
@@ -158,10 +162,12 @@ pub(super) async fn xargs(tool: &mut Tool) -> Outcome {
     };
     tool.cx.fds.insert(0, Fd::Null);
     for argv in lines {
-        tool.status = match tool.invocation(argv).spawn()?.wait().await {
+        let call = tool.invocation(argv);
+        let starts = call.cx.installed(&call.argv[0], call.search_path()).is_some();
+        tool.status = match call.spawn()?.wait().await {
             Exit::Code(0) => continue,
             Exit::Code(255) => 124,
-            Exit::Code(code @ (126 | 127)) => code,
+            Exit::Code(code @ (126 | 127)) if !starts => code,
             Exit::Code(_) => 123,
             Exit::Signal(_) => 125,
         };

@@ -43,7 +43,7 @@ pub(super) async fn ls(tool: &mut Tool) -> Outcome {
     for path in &operands {
         let found = match (!flags.any("d F l n")).then(|| tool.cx.stat(path, Symlinks::Follow)) {
             Some(Ok(target)) if target.is_dir() => Ok(target),
-            Some(Err(Errno::Loop)) => Err(Errno::Loop),
+            Some(Err(errno)) if errno != Errno::NotFound => Err(errno),
             _ => tool.cx.stat(path, Symlinks::Keep),
         };
         if let Some(inode) = tool.check("access", path, found) {

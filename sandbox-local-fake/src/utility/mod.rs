@@ -1,13 +1,15 @@
 //! The programs in `/usr/bin`, as GNU has them. Each refuses any flag that it does not list.
 //!
-//! Those that need descriptors, permissions or processes are written here. awk, sort and some
+//! Those that need descriptors, permissions or processes are written here. sort and some
 //! small filters are bashkit's, behind the same kind of list.
 
 mod archive;
+mod awk;
 mod borrowed;
 mod copy;
 mod dd;
 mod diff;
+mod expr;
 mod files;
 mod find;
 mod grep;
@@ -42,9 +44,11 @@ macro_rules! programs {
 
 const NATIVE: &[(&str, Main)] = programs! {
     archive: gunzip gzip tar zcat;
+    awk: awk;
     copy: cp ln mv;
     dd: dd;
     diff: comm diff;
+    expr: expr;
     files: mkdir mkfifo mktemp rm rmdir touch truncate;
     find: find;
     grep: egrep fgrep grep;
@@ -63,9 +67,13 @@ const SHELLS: [(&str, Dialect); 3] =
     [("bash", Dialect::Bash), ("dash", Dialect::Dash), ("sh", Dialect::Dash)];
 
 /// Programs that Debian's slim image has. Running one is refused, since "not found" would be untrue.
-const UNSIMULATED: &str = "apt apt-get arch b2sum base32 chgrp chown cksum csplit df dpkg du expand \
-    factor flock fmt fold getent getopt groups install join link locale mknod more mount nice nproc \
-    numfmt perl shred shuf split stdbuf su sum tsort unexpand unlink useradd";
+const UNSIMULATED: &str = "apt apt-cache apt-get arch b2sum base32 basenc chgrp chown chroot cksum \
+    clear csplit df diff3 dir dmesg dpkg dpkg-deb dpkg-query du expand factor fallocate findmnt flock \
+    fmt fold getconf getent getopt groupadd groups iconv install ionice join ldconfig ldd link locale \
+    logger logname lsblk lscpu mawk mknod more mount mountpoint namei nawk nice nproc numfmt passwd \
+    pathchk perl pidof pr prlimit ptx renice rev rgrep runuser script sdiff service sha224sum \
+    sha384sum shred shuf split stdbuf su sum taskset tempfile tput tsort unexpand unlink unshare \
+    update-alternatives useradd userdel usermod users vdir whereis who zdiff zgrep";
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let own = SHELLS.iter().map(|it| it.0).chain(NATIVE.iter().map(|it| it.0)).chain(BUILTINS);
@@ -199,6 +207,13 @@ impl Tool {
             if path == b"-" { self.cx.fd(0) } else { self.cx.open(path, Open::Read).await };
         let is_section = matches!(self.name, "head" | "tail");
         self.check(if is_section { "cannot open '{}' for reading" } else { "" }, path, opened)
+    }
+
+    /// The size of `input`, if it is the very file that stdout goes to.
+    fn prints_into(&self, input: &Fd) -> Option<u64> {
+        let (Fd::File(input), Ok(Fd::File(output))) = (input, self.cx.fd(1)) else { return None };
+        let (input, output) = (input.stat().ok()?, output.stat().ok()?);
+        (input.number == output.number).then(|| input.metadata().size)
     }
 
     /// The next bytes of an input; `None` at its end, or after a complaint.

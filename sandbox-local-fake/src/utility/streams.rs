@@ -16,11 +16,7 @@ pub(super) async fn cat(tool: &mut Tool) -> Outcome {
     let (mut number, mut at_start) = (0, true);
     for path in inputs(&flags.operands) {
         let Some(fd) = tool.input(&path).await else { continue };
-        if let (Fd::File(input), Ok(Fd::File(output))) = (&fd, tool.cx.fd(1))
-            && let (input, output) = (input.stat()?, output.stat()?)
-            && input.number == output.number
-            && input.metadata().size > 0
-        {
+        if tool.prints_into(&fd) > Some(0) {
             tool.complain(format!("{}: input file is output file", path.as_bstr()));
             continue;
         }
@@ -252,6 +248,8 @@ pub(super) async fn cmp(tool: &mut Tool) -> Outcome {
         ([&flags.operands[0][..], flags.operands.get(1).map_or(b"-", |it| it)], Vec::new());
     if flags.operands.len() > 2 {
         return tool.refuse("with bytes to skip");
+    } else if names == [b"-", b"-"] {
+        return Ok(());
     }
     if let [Ok(a), Ok(b)] = names.map(|name| tool.cx.stat(name, Symlinks::Follow))
         && a.number == b.number

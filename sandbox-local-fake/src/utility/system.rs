@@ -13,7 +13,9 @@ pub(super) async fn hostname(tool: &mut Tool) -> Outcome {
 }
 
 pub(super) async fn uname(tool: &mut Tool) -> Outcome {
-    tool.flags("s")?;
+    if !tool.flags("s")?.operands.is_empty() {
+        return fatal("extra operand");
+    }
     tool.print_line("Linux").await
 }
 
@@ -22,7 +24,9 @@ pub(super) async fn sync(tool: &mut Tool) -> Outcome {
 }
 
 pub(super) async fn whoami(tool: &mut Tool) -> Outcome {
-    tool.flags("")?;
+    if !tool.flags("")?.operands.is_empty() {
+        return fatal("extra operand");
+    }
     match owner(tool, "/etc/passwd", tool.cx.disk().user.uid) {
         Some(name) => tool.print_line(name).await,
         None => fatal("cannot find name for user ID"),
@@ -33,6 +37,8 @@ pub(super) async fn id(tool: &mut Tool) -> Outcome {
     let (flags, user) = (tool.flags("u,user g,group n,name")?, tool.cx.disk().user);
     if !flags.operands.is_empty() {
         return tool.refuse("of another user");
+    } else if flags.has("u") && flags.has("g") {
+        return fatal("cannot print only of more than one choice");
     }
     let both = [("/etc/passwd", user.uid), ("/etc/group", user.gid)]
         .map(|(file, id)| (id, owner(tool, file, id)));

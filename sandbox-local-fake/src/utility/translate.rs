@@ -16,6 +16,11 @@ pub(super) async fn tr(tool: &mut Tool) -> Outcome {
         (2, false, _) | (1, false, true) | (1, true, false) | (2, true, true)
     ) {
         return fatal("wrong number of operands");
+    } else if let [_, to] = &flags.operands[..]
+        && !flags.has("d")
+        && to.replace("[:upper:]", "").replace("[:lower:]", "").contains_str("[:")
+    {
+        return tool.refuse("into a class other than `upper` or `lower`");
     } else if flags.has("c") {
         sets[0] = (0..=255).filter(|byte| !sets[0].contains(byte)).collect();
     }

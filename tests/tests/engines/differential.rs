@@ -36,6 +36,7 @@ fn findings() -> Vec<(&'static str, Vec<Operation>)> {
         ),
         ("sort_makes_no_output_if_an_input_is_missing", lines(&["sort -o a a"])),
         ("ls_fails_on_a_link_that_loops", lines(&["ln -s l l; ls -A l"])),
+        ("ls_fails_on_a_link_through_a_file", lines(&["touch f; ln -s f/x l; ls -A l"])),
         ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
     ]
 }

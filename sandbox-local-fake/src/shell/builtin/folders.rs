@@ -36,8 +36,9 @@ impl Shell {
         let Some(target) = target else { return self.fail(1, format!("{name}: nowhere to go")) };
         let logical = without_dots(&SandboxPath::from(&here).join(&target));
         // Bash checks the path as written, but goes where it leads once `..` is struck out.
-        let written = self.cx.stat(&target, Symlinks::Follow).is_ok() || !self.is_bash();
-        let logically = !physical && (written || target.is_empty() || target.starts_with(b".."));
+        let written = || self.cx.stat(&target, Symlinks::Follow).is_ok();
+        let unchecked = !self.is_bash() || target.is_empty() || target.starts_with(b"..");
+        let logically = !physical && (unchecked || written());
         if let Err(errno) = self.cx.change_dir(if logically { &logical } else { &target }) {
             return self.fail(self.failure(), format!("{name}: {}: {errno}", target.as_bstr()));
         }

@@ -40,7 +40,13 @@ impl Shell {
         let mut options = self.options;
         let on =
             LETTERS.iter().filter(|(_, name)| options.named(name.as_bytes()).is_some_and(|on| *on));
-        on.map(|(letter, _)| *letter).chain(self.options.interactive.then_some(b'i')).collect()
+        let mut letters = Vec::from_iter(on.map(|(letter, _)| *letter));
+        letters.extend(self.options.interactive.then_some(b'i'));
+        if self.is_bash() {
+            letters.extend(b"hB".iter().chain(self.options.command_string.then_some(&b'c')));
+            letters.sort_by_key(|letter| (*letter == b'c', letter.is_ascii_uppercase(), *letter));
+        }
+        letters
     }
 
     /// Sets one option; `o` takes its name from `rest`. False, after a complaint, for a wrong one.

@@ -2,12 +2,17 @@
 
 use bstr::ByteSlice;
 
-use crate::escape::{Escapes, unescape, unescape_one};
+use crate::escape::{Escapes, unescape, unescape_one, without_unicode};
 use crate::shell::syntax::Text;
 use crate::shell::variables::VALUE_BYTES;
 use crate::shell::{Flow, Shell, arithmetic, refuse};
 
 impl Shell {
+    /// Prepares text with escapes for decoding.
+    pub(in crate::shell) fn in_locale(&self, text: &[u8]) -> Text {
+        if self.is_bash() && !self.is_utf8() { without_unicode(text) } else { text.to_vec() }
+    }
+
     pub(super) async fn echo(&mut self, mut args: &[Text]) -> Flow {
         let (mut newline, mut escapes) =
             (true, (!self.is_bash()).then_some(Escapes::PosixArgument));
@@ -29,7 +34,8 @@ impl Shell {
             }
         }
         let text = args.join(&b' ');
-        let (mut text, cut) = escapes.map(|style| unescape(&text, style)).unwrap_or((text, false));
+        let (mut text, cut) =
+            escapes.map(|style| unescape(&self.in_locale(&text), style)).unwrap_or((text, false));
         text.extend((newline && !cut).then_some(b'\n'));
         self.output(text).await
     }
@@ -44,6 +50,7 @@ impl Shell {
             [format, rest @ ..] if !matches!(format[..], [b'-', _, ..]) => (format, rest),
             _ => return self.fail(2, "printf: usage: printf format [arguments]"),
         };
+        let format = &self.in_locale(format);
         let mut printer = Printer { shell: self, arguments, out: Vec::new(), status: 0 };
         loop {
             let left = printer.arguments.len();
@@ -99,6 +106,12 @@ impl<'a> Printer<'a> {
             [sign @ (b'-' | b'+'), digits @ ..] => (if *sign == b'-' { -1 } else { 1 }, digits),
             digits => (1, digits),
         };
+        if digits.len() > 18 && !digits.starts_with(b"0") && digits.iter().all(u8::is_ascii_digit) {
+            let limit = if sign < 0 { i64::MIN } else { i64::MAX };
+            self.status |=
+                i32::from(!self.shell.is_bash() && text.to_str_lossy().parse::<i64>().is_err());
+            return text.to_str_lossy().parse().unwrap_or(limit);
+        }
         // As much as is a number is still printed.
         let mut prefixes =
             (1..=digits.len().min(24)).rev().filter(|end| !digits[..*end].contains(&b'#'));
@@ -133,13 +146,19 @@ impl<'a> Printer<'a> {
         let plus = ["+", " "].into_iter().find(|sign| flags.contains_str(sign)).unwrap_or_default();
         let letter = format.split_off_first().copied().unwrap_or_default();
         let (sign, mut body): (&str, Text) = match letter {
+            b'd' | b'i' | b'f'
+                if precision == Some(0) && (letter != b'f' || flags.contains(&b'#')) =>
+            {
+                return refuse("this printf precision of 0");
+            }
             b's' => ("", self.next().to_vec()),
             b'c' => ("", vec![self.next().first().copied().unwrap_or(0)]),
             b'q' if bash => ("", quote(self.next())?),
             b'b' => {
+                let source = self.next();
                 let text;
                 (text, cut) = unescape(
-                    self.next(),
+                    &self.shell.in_locale(source),
                     if bash { Escapes::Argument } else { Escapes::PosixArgument },
                 );
                 ("", text)
@@ -211,8 +230,9 @@ fn quote(text: &[u8]) -> Flow<Text> {
         if !(b' '..=b'~').contains(byte) {
             return refuse("printf %q of text that is not printable ASCII");
         }
-        let special =
-            b" !\"$&'()*,;<>?[\\]^`{|}".contains(byte) || (at == 0 && b"#~".contains(byte));
+        let special = b" !\"$&'()*,;<>?[\\]^`{|}".contains(byte)
+            || (at == 0 && b"#~".contains(byte))
+            || (*byte == b'~' && matches!(text[..at], [.., b':' | b'=']));
         out.extend(special.then_some(b'\\'));
         out.push(*byte);
     }

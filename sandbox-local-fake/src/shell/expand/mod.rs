@@ -14,6 +14,7 @@ use super::run::Work;
 use super::syntax::{Kind, List, Part, Target, Text, Word};
 use super::variables::VALUE_BYTES;
 use super::{Flow, Shell, decimal, refuse};
+use crate::escape::{Escapes, unescape};
 use crate::kernel::pipe;
 use crate::pattern::Pattern;
 use crate::tree::Open;
@@ -89,6 +90,10 @@ impl Shell {
                         self.bare(text, place, (index == 0, index + 1 == parts.len()), out)?;
                     }
                     Part::Bare(text) | Part::Quoted(text) => out.push(text, true),
+                    Part::Escaped(text) => {
+                        let text = unescape(&self.in_locale(text), Escapes::Quote).0;
+                        out.push(text.split_str("\0").next().unwrap_or_default(), true);
+                    }
                     Part::Double(inner) => {
                         // `"$@"` with no arguments is no field at all.
                         if !inner.iter().any(parameter::is_each) {
@@ -113,6 +118,15 @@ impl Shell {
 
     /// Unquoted text, with its tildes. `edges` say whether it starts and ends its word.
     fn bare(&self, text: &[u8], place: Place, edges: (bool, bool), out: &mut Fields) -> Flow<()> {
+        // Bash also takes an argument such as `PREFIX=~/x` for an assignment.
+        if let Some(at) =
+            text.find("=~").filter(|_| self.is_bash() && place == Place::Word && edges.0)
+            && text.first().is_some_and(|first| first.is_ascii_alphabetic())
+            && text[..at].iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        {
+            out.push(&text[..=at], false);
+            return self.bare(&text[at + 1..], Place::Assignment, edges, out);
+        }
         let ends = |byte: &u8| place == Place::Assignment && *byte == b':';
         for (index, mut piece) in text.split_inclusive(ends).enumerate() {
             if let Some(rest) = piece.strip_prefix(b"~").filter(|_| edges.0 || index > 0) {

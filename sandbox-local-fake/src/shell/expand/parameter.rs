@@ -10,6 +10,10 @@ use crate::shell::syntax::{Index, Operation, Parameter, Part, Text};
 use crate::shell::variables::{VALUE_BYTES, Value};
 use crate::shell::{Flow, Shell, Stop, decimal, refuse};
 
+/// Variables that bash always sets.
+const UNSIMULATED: &str = "BASHOPTS BASH_ARGV0 BASH_COMMAND BASH_LINENO BASH_SUBSHELL DIRSTACK \
+    EPOCHREALTIME GROUPS HOSTTYPE MACHTYPE SHELLOPTS SRANDOM";
+
 /// What a parameter holds.
 struct Held {
     /// Empty when it is not set.
@@ -40,6 +44,9 @@ impl Shell {
     ) -> Flow<()> {
         let (name, utf8) = (it.name.as_str(), self.is_utf8());
         let Held { mut texts, list } = self.held(it).await?;
+        if texts.is_empty() && self.is_bash() && UNSIMULATED.split(' ').any(|known| known == name) {
+            return refuse(format!("the variable `{name}`"));
+        }
         let falls_back = matches!(it.operation, Operation::Fallback { .. } | Operation::Bad);
         if texts.is_empty() && list.is_none() && self.options.nounset && !falls_back {
             return Err(self.unset(name, "unbound variable"));

@@ -172,6 +172,7 @@ impl<'a> Parser<'a> {
                     break;
                 }
                 body.extend_from_slice(line);
+                body.extend((self.is_bash() && !line.ends_with(b"\n")).then_some(b'\n'));
             }
             let body = match document.literal {
                 true => vec![super::syntax::Part::Quoted(body)],

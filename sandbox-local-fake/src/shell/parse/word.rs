@@ -1,7 +1,6 @@
 //! Words: quoting, and the substitutions inside them.
 
 use super::{Parsed, Parser, SyntaxError, ends_word};
-use crate::escape::{Escapes, unescape};
 use crate::shell::syntax::{List, Part, Word};
 
 /// The quoting that is in force around some text.
@@ -158,9 +157,7 @@ impl Parser<'_> {
                 self.at += if byte == b'\\' { 2 } else { 1 };
             }
             self.close("'", "a single quote")?;
-            let mut text = unescape(&self.text[start..self.at - 1], Escapes::Quote).0;
-            text.truncate(text.iter().take_while(|byte| **byte != 0).count());
-            Ok(Part::Quoted(text))
+            Ok(Part::Escaped(self.text[start..self.at - 1].to_vec()))
         } else {
             self.parameter(quoted)
         }

@@ -36,7 +36,7 @@ fn describe(inode: &Inode) -> Metadata {
 
 impl Files {
     fn bytes(&self, path: &Path) -> Vec<u8> {
-        self.coding.name_bytes(path.to_string_lossy().replace(DESCRIPTORS, "/dev/fd/").as_bytes())
+        Coding::name_bytes(path.to_string_lossy().replace(DESCRIPTORS, "/dev/fd/").as_bytes())
     }
 
     fn path(&self, path: &Path) -> Vec<u8> {

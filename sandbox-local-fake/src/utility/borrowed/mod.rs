@@ -7,31 +7,28 @@ mod text;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bashkit::{
-    Bash, Builtin, CommandResolver, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits,
-};
+use bashkit::{Bash, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits};
 use bstr::ByteSlice;
 
 pub(super) use catalog::names;
 
 use super::{Outcome, Tool};
 use crate::clock::NANOS_PER_SECOND;
-use crate::kernel::{Job, Refused};
 use files::{DESCRIPTORS, Files};
 
 /// The most that one run may read or write.
 const MOST_BYTES: usize = 256 << 20;
 
 pub(super) async fn run(tool: &mut Tool) -> Outcome {
-    tool.failure = if matches!(tool.name, "awk" | "sort") { 2 } else { 1 };
+    tool.failure = if tool.name == "sort" { 2 } else { 1 };
     let plan = catalog::plan(tool)?;
     let stdin = match plan.reads_stdin {
         true => tool.cx.read_to_end(&tool.cx.fd(0)?).await?,
         false => Vec::new(),
     };
+    catalog::check_input(tool, &plan.flags, &stdin)?;
     let (name, coding) = (tool.name, plan.coding);
-    let mut limits =
-        ExecutionLimits::cli().max_stdout_bytes(MOST_BYTES).max_loop_iterations(1_000_000);
+    let mut limits = ExecutionLimits::cli().max_stdout_bytes(MOST_BYTES);
     limits = limits
         .max_aggregate_input_bytes(u64::MAX)
         .max_live_intermediate_bytes(4 * MOST_BYTES as u64);
@@ -42,7 +39,6 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         .cwd(coding.name(tool.cx.cwd.as_bytes()))
         .fixed_epoch(tool.cx.kernel().clock.now() / NANOS_PER_SECOND)
         .builtin_filter(move |builtin| builtin == name)
-        .command_resolver(Arc::new(NoOtherProgram(tool.cx.process.job.clone(), name)))
         .limits(limits.timeout(Duration::from_secs(365 * 86_400)))
         .session_limits(SessionLimits::unlimited())
         .memory_limits(MemoryLimits::unlimited());
@@ -68,11 +64,9 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
         Err(error) => return tool.refuse(format!("here ({error})")),
     };
     let complaint = coding.decode(result.stderr.into_bytes());
-    // An awk program may write its own messages.
-    let is_own = !complaint.is_empty() && (name != "awk" || complaint.contains_str("awk: "));
     if result.stdout_truncated {
         return tool.refuse("with more than 256 MiB of output");
-    } else if result.exit_code != 0 && is_own && !catalog::is_faithful(&complaint) {
+    } else if result.exit_code != 0 && !complaint.is_empty() && !catalog::is_faithful(&complaint) {
         return tool.refuse(format!("here ({})", complaint.trim_ascii().as_bstr()));
     }
     let out = coding.decode(result.stdout.into_bytes());
@@ -80,14 +74,4 @@ pub(super) async fn run(tool: &mut Tool) -> Outcome {
     tool.cx.eprint(complaint).await;
     tool.status = result.exit_code;
     Ok(())
-}
-
-/// Refuses when a utility tries to run a command, as awk's `system` does.
-struct NoOtherProgram(Arc<Job>, &'static str);
-
-impl CommandResolver for NoOtherProgram {
-    fn resolve(&self, _: &str) -> Option<Arc<dyn Builtin>> {
-        self.0.refuse(Refused(format!("`{}` running another program", self.1)));
-        None
-    }
 }

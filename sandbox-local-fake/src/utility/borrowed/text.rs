@@ -16,8 +16,6 @@ pub(super) enum Coding {
     Bytes,
     /// As `Bytes`, for a utility that would also drop carriage returns.
     BytesAndReturns,
-    /// UTF-8, with stand-ins only for what is invalid.
-    Utf8,
 }
 
 impl Coding {
@@ -44,12 +42,10 @@ impl Coding {
         text
     }
 
-    pub(super) fn name_bytes(self, text: &[u8]) -> Vec<u8> {
+    pub(super) fn name_bytes(text: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(text.len());
         for (start, end, character) in text.char_indices() {
-            // An escape such as `\xe9` makes a Latin-1 character, where the real program makes a byte.
-            let latin = u8::try_from(character).ok().filter(|_| self == Self::Bytes);
-            match stands_for(character).or(latin) {
+            match stands_for(character) {
                 Some(byte) => bytes.push(byte),
                 None => bytes.extend_from_slice(&text[start..end]),
             }
@@ -62,7 +58,7 @@ impl Coding {
     }
 
     pub(super) fn decode(self, content: Vec<u8>) -> Vec<u8> {
-        if self == Self::Raw || content.is_ascii() { content } else { self.name_bytes(&content) }
+        if self == Self::Raw || content.is_ascii() { content } else { Self::name_bytes(&content) }
     }
 }
 

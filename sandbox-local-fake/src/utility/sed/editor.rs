@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 
 use super::Input;
-use super::script::{Address, Command, Piece, Substitution};
+use super::script::{Address, Command, Piece, Substitution, refuse};
 use crate::kernel::Fd;
 use crate::posix_regex::Regex;
 use crate::utility::{Outcome, Tool, fatal};
@@ -315,6 +315,9 @@ impl<'a> Editor<'a> {
                 };
                 while let Some(byte) = bytes.split_off_first() {
                     out.push(match once.take().unwrap_or(lasting) {
+                        case if case != b'E' && it.utf8 && !byte.is_ascii() => {
+                            return refuse("a change of case in text that is not ASCII");
+                        }
                         b'U' | b'u' => byte.to_ascii_uppercase(),
                         b'L' | b'l' => byte.to_ascii_lowercase(),
                         _ => *byte,

@@ -30,7 +30,7 @@ pub(super) async fn sed(tool: &mut Tool) -> Outcome {
     let mut flags =
         tool.flags("n,quiet,silent E,r,regexp-extended e,expression= f,file= i,in-place s z")?;
     let source = source(tool, &mut flags)?;
-    let syntax = if flags.has("E") { Syntax::Extended } else { Syntax::Basic };
+    let syntax = if flags.has("E") { Syntax::Strict } else { Syntax::Basic };
     let commands = script::parse(&source, syntax, tool.is_utf8())?;
     if suffix.contains(&b'*')
         || (flags.has("z") && commands.iter().any(|it| b"acilr=".contains(&it.letter)))
@@ -44,6 +44,7 @@ pub(super) async fn sed(tool: &mut Tool) -> Outcome {
     let quiet = flags.has("n") || source.starts_with(b"#n\n");
     let mut editor = Editor::new(&commands, files, quiet, if flags.has("z") { 0 } else { b'\n' });
     if flags.has("i") && flags.operands.is_empty() {
+        tool.failure = 4;
         return fatal("no input files");
     }
     tool.failure = 2;

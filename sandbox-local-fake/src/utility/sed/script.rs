@@ -32,6 +32,7 @@ pub(super) struct Substitution {
     pub(super) first: usize,
     pub(super) global: bool,
     pub(super) prints: bool,
+    pub(super) utf8: bool,
 }
 
 pub(super) struct Command {
@@ -51,7 +52,7 @@ struct Reader<'a> {
     utf8: bool,
 }
 
-fn refuse<T>(what: &str) -> Outcome<T> {
+pub(super) fn refuse<T>(what: &str) -> Outcome<T> {
     Err(Refused(format!("`sed` with {what}")).into())
 }
 
@@ -78,7 +79,7 @@ pub(super) fn parse(script: &[u8], syntax: Syntax, utf8: bool) -> Outcome<Vec<Co
             let label = &commands[at].text;
             let found = commands.iter().position(|it| it.letter == b':' && it.text == *label);
             let Some(target) = found.or(label.is_empty().then_some(commands.len())) else {
-                return fatal(format!("can't find label for jump to `{}'", label.as_bstr()));
+                return refuse(&format!("a jump to the missing label `{}`", label.as_bstr()));
             };
             commands[at].number = target;
         }
@@ -131,7 +132,8 @@ impl<'a> Reader<'a> {
     fn command(&mut self) -> Outcome<Command> {
         let first = self.address()?;
         let range = if first.is_some() && self.eat(b',') {
-            (first, self.address()?)
+            let Some(last) = self.address()? else { return fatal("unexpected `,'") };
+            (first, Some(last))
         } else {
             (first, None)
         };
@@ -147,6 +149,7 @@ impl<'a> Reader<'a> {
         let mut command =
             Command { range, negated, letter, text: Vec::new(), number: 0, substitution: None };
         match letter {
+            b':' | b'}' if command.range.0.is_some() => return fatal("unexpected address"),
             b'{' => return Ok(command),
             b'a' | b'i' | b'c' => return Ok(Command { text: self.text()?, ..command }),
             b'#' | b'r' | b'w' => {
@@ -247,6 +250,7 @@ impl<'a> Reader<'a> {
         match flags.find_not_byteset("gpiI0123456789 \t").map(|at| flags[at]) {
             Some(b'e' | b'm' | b'M' | b'w') => return refuse("the flag `e`, `m` or `w` of `s`"),
             Some(_) => return fatal("unknown option to `s'"),
+            None if flags.find_iter("g").count() > 1 => return fatal("multiple `g' options"),
             None => {}
         }
         let regex = self.regex(&source, flags.find_byteset("iI").is_some())?;
@@ -264,6 +268,7 @@ impl<'a> Reader<'a> {
             first,
             global: flags.contains(&b'g'),
             prints: flags.contains(&b'p'),
+            utf8: self.utf8,
         })
     }
 
