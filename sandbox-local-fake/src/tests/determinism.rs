@@ -61,6 +61,8 @@ async fn a_busy_loop_times_out_on_the_real_clock() {
         "while :; do :; done",
         "while :; do /bin/true; done",
         "yes > /dev/null",
+        "echo | sed ':a;ba'",
+        "dd if=/dev/zero of=/dev/null",
         "awk 'BEGIN { while (1) x++ }'",
         "cat /dev/zero | wc",
     ] {

@@ -10,6 +10,10 @@ pub(super) async fn expr(tool: &mut Tool) -> Outcome {
     tool.failure = 2;
     let value = match &tool.args.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
         [word] if !word.starts_with(b"--") => word.to_vec(),
+        [b"index", text, set] if text.is_ascii() => {
+            text.find_byteset(set).map_or(0, |at| at + 1).to_string().into()
+        }
+        [b"+" | b"(" | b"length", _, _] => return tool.refuse("with this first word"),
         [b"length", word] => characters(word, tool.is_utf8()).len().to_string().into(),
         [b"match", text, pattern] | [text, b":", pattern] => matched(tool, text, pattern)?,
         [left, operator, right] => combine(tool, left, operator, right)?,

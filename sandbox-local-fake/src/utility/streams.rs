@@ -10,6 +10,9 @@ use crate::flags::Flags;
 use crate::kernel::{CHUNK, Fd};
 use crate::tree::Open;
 
+/// The most that `tail` keeps, all of which it goes through for each piece that it reads.
+const TAIL_BYTES: usize = 16 << 20;
+
 pub(super) async fn cat(tool: &mut Tool) -> Outcome {
     let flags =
         tool.flags("n,number A,show-all e E,show-ends t T,show-tabs v,show-nonprinting u")?;
@@ -86,14 +89,9 @@ impl Portion {
         Ok((flags, Self { bytes: name == "c", sign, count }))
     }
 
-    fn units<'a>(&self, text: &'a [u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
-        let bytes = self.bytes;
-        text.split_inclusive(move |byte| bytes || *byte == b'\n')
-    }
-
     /// Where the last `count` units start.
     fn last(&self, text: &[u8]) -> usize {
-        let length = || self.units(text).rev().take(self.count).map(<[u8]>::len).sum();
+        let length = || text.lines_with_terminator().rev().take(self.count).map(<[u8]>::len).sum();
         text.len().saturating_sub(if self.bytes { self.count } else { length() })
     }
 
@@ -104,8 +102,8 @@ impl Portion {
             *left -= length;
             return length;
         }
-        let lines = self
-            .units(text)
+        let lines = text
+            .lines_with_terminator()
             .take(*left)
             .inspect(|line| *left -= usize::from(line.ends_with(b"\n")));
         lines.map(<[u8]>::len).sum()
@@ -164,6 +162,9 @@ pub(super) async fn tail(tool: &mut Tool) -> Outcome {
             } else {
                 kept.extend(text);
                 kept.drain(..portion.last(&kept));
+                if kept.len() > TAIL_BYTES {
+                    return tool.refuse("keeping more than 16 MiB");
+                }
             }
         }
         tool.print(kept).await?;

@@ -36,6 +36,13 @@ const ACTIONS: &[&str] = &[
     "(cd @1 && echo inside > b)",
     "(umask 077; echo private > @1)",
     "truncate -s 3 @1",
+    "mv -T @1 @2",
+    "cp -P @1 @2",
+    "cp -f @1 @2",
+    "rmdir -p @1",
+    "sed -i.bak 1d @1",
+    "find @1 -type l -delete",
+    "awk '{ print NR > \"@2\" }' @1",
 ];
 const SOURCES: &[&str] = &[
     "cat @1",
@@ -55,6 +62,12 @@ const SOURCES: &[&str] = &[
     "wc @1",
     "wc -l @1 @2",
     "head -n 2 @1 @2",
+    "tail -n 1 @1 @2",
+    "grep -rn two @1 | sort",
+    "awk '{ n[$1]++ } END { for (k in n) print k, n[k] }' @1 @2",
+    "sed -n '$p' @1 @2",
+    "diff -q @1 @2",
+    "find . -type f -print0 | sort -z | xargs -0 cat",
     "readlink @1",
     // Not `readlink -f`: the real one never ends on a link such as `a -> a/b`.
     "stat -c '%a %F' @1",
@@ -83,6 +96,7 @@ const FILTERS: &[&str] = &[
     "grep -vi three",
     "sed -n 2,3p",
     "sed 's/o/0/g'",
+    "awk '{ print NF, $NF + 1 }'",
     "tac",
     "base64",
 ];

@@ -12,6 +12,8 @@ use sandbox_local_fake::FakeClient;
 use sandbox_tests::{DockerEnv, Image, TestResult, docker_trial};
 
 const FIXTURE: &str = include_str!("shell_parity/fixture.sh");
+const AWK: &str = include_str!("shell_parity/awk.txt");
+const CORNERS: &str = include_str!("shell_parity/corners.txt");
 const EVERYDAY: &str = include_str!("shell_parity/everyday.txt");
 const LANGUAGE: &str = include_str!("shell_parity/language.txt");
 const UTILITIES: &str = include_str!("shell_parity/utilities.txt");
@@ -30,6 +32,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         ("the_language", LANGUAGE, "bash"),
         ("the_language", LANGUAGE, "sh"),
         ("the_utilities", UTILITIES, "bash"),
+        ("awk", AWK, "bash"),
+        ("corner_cases", CORNERS, "bash"),
     ];
     let trial = |(name, lines, shell)| {
         let name = format!("docker::shell_parity::{name}_under_{shell}");

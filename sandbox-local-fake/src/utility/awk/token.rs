@@ -50,6 +50,7 @@ pub(super) fn delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
             (b'\\', _) => at += 1,
             (byte, None) if byte == end => return rest.split_off(..=at)?.get(..at),
             (b'[', None) if end == b'/' => set = Some(at + 1),
+            (b'[', Some(_)) if rest[at..].starts_with(b"[:") => at += rest[at..].find(":]")? + 1,
             (b']', Some(start)) if !matches!(&rest[start..at], b"" | b"^") => set = None,
             _ => {}
         }

@@ -132,6 +132,9 @@ impl<'a> Reader<'a> {
     fn command(&mut self) -> Outcome<Command> {
         let first = self.address()?;
         let range = if first.is_some() && self.eat(b',') {
+            if self.eat(b'~') {
+                return refuse("a step at the end of a range");
+            }
             let Some(last) = self.address()? else { return fatal("unexpected `,'") };
             (first, Some(last))
         } else {
