@@ -44,7 +44,7 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         ("shopt -s extglob", "extglob"),
         ("printf '\\177ELF\\0' > b; chmod +x b; ./b", "binary"),
         ("x=$(cat /dev/zero)", "128 MiB"),
-        ("tail /dev/zero", "16 MiB"),
+        ("tail /dev/zero", "64 MiB"),
         ("mkdir d; cd d; mv ../d ../e; touch f", "moved or removed"),
         ("mkdir d e; touch d/a; cp a d/a e", "one name"),
         ("echo $BASH_COMMAND", "BASH_COMMAND"),

@@ -93,11 +93,13 @@ async fn copy_tree(
             Symlinks::Follow
         };
         let existing = cx.stat(&to, follows).ok();
+        // A link copied onto the file that it leads to would lose that file.
+        let reached = cx.stat(path, Symlinks::Follow).map_or(inode.number, |it| it.number);
         let copied = match (&inode.content, &existing) {
             _ if visit.leaving && !how.preserve && !copies.contains_key(&inode.number) => continue,
             _ if visit.leaving => disk.set_mode(&absolute, mode),
             (_, Some(found)) if how.no_clobber && !found.is_dir() => continue,
-            (_, Some(found)) if found.number == inode.number => {
+            (_, Some(found)) if [inode.number, reached].contains(&found.number) => {
                 tool.complain(format!(
                     "'{}' and '{}' are the same file",
                     path.as_bstr(),

@@ -28,17 +28,31 @@ pub(super) async fn diff(tool: &mut Tool) -> Outcome {
     let command = format!("diff{}", switches.collect::<String>());
     let mut pending = vec![(paths, false)];
     while let Some((mut paths, nested)) = pending.pop() {
+        tool.cx.step().await;
         let stat = |path: &[u8]| {
             tool.cx.stat(if path == b"-" { b"/dev/stdin" } else { path }, Symlinks::Follow)
         };
         let found = [stat(&paths[0]), stat(&paths[1])];
-        let absent = [0, 1].map(|side| matches!(found[side], Err(Errno::NotFound)));
+        let absent = [0, 1].map(|side| {
+            matches!(found[side], Err(Errno::NotFound))
+                && !(nested && tool.cx.stat(&paths[side], Symlinks::Keep).is_ok())
+        });
         let is_dir = [0, 1].map(|side| found[side].as_ref().is_ok_and(|it| it.is_dir()));
         let [a, b] = [0, 1].map(|side| paths[side].as_bstr().to_owned());
-        if nested && absent[0] != absent[1] && !flags.has("N") {
+        if let [Ok(a), Ok(b)] = &found
+            && a.number == b.number
+            && (a.is_dir() || a.metadata().is_file())
+        {
+            continue;
+        } else if nested && absent[0] != absent[1] && !flags.has("N") {
             let path = sandbox_fs::SandboxPath::from(&paths[usize::from(absent[0])]);
             let (folder, name) = (path.parent().unwrap_or_default(), base_name(path.as_bytes()));
             differ(tool, [b"Only in ", folder.as_bytes(), b": ", name, b"\n"].concat()).await?;
+        } else if nested
+            && let Some(side) =
+                (0..2).find(|side| found[*side].is_err() && !(absent[*side] && flags.has("N")))
+        {
+            tool.check("", &paths[side], found[side].clone());
         } else if is_dir == [true, true] && nested && !flags.has("r") {
             tool.print(format!("Common subdirectories: {a} and {b}\n")).await?;
         } else if is_dir == [true, true]
@@ -56,6 +70,9 @@ pub(super) async fn diff(tool: &mut Tool) -> Outcome {
         } else if is_dir[0] != is_dir[1] {
             let folder = usize::from(is_dir[1]);
             paths[folder] = join(&paths[folder], base_name(&paths[1 - folder]));
+            if stat(&paths[folder]).is_ok_and(|found| found.is_dir()) {
+                return tool.refuse("of a folder with a file");
+            }
             pending.push((paths, false));
         } else {
             let mut texts = Vec::new();

@@ -10,8 +10,8 @@ use crate::flags::Flags;
 use crate::kernel::{CHUNK, Fd};
 use crate::tree::Open;
 
-/// The most that `tail` keeps, all of which it goes through for each piece that it reads.
-const TAIL_BYTES: usize = 16 << 20;
+/// Keeps a line that never ends from taking the test's memory.
+const TAIL_BYTES: usize = 64 << 20;
 
 pub(super) async fn cat(tool: &mut Tool) -> Outcome {
     let flags =
@@ -155,19 +155,23 @@ pub(super) async fn tail(tool: &mut Tool) -> Outcome {
     }
     for path in inputs(&flags.operands) {
         let Some(fd) = section(tool, &flags, &path, &mut first).await? else { continue };
-        let (mut kept, mut skip) = (Vec::new(), portion.count.saturating_sub(1));
+        let (mut kept, mut trimmed, mut skip) = (Vec::new(), 0, portion.count.saturating_sub(1));
         while let Some(text) = tool.chunk(&path, &fd).await {
             if portion.sign == b'+' {
                 tool.print(&text[portion.take(&text, &mut skip)..]).await?;
             } else {
-                kept.extend(text);
-                kept.drain(..portion.last(&kept));
-                if kept.len() > TAIL_BYTES {
-                    return tool.refuse("keeping more than 16 MiB");
+                kept.extend_from_slice(&text);
+                // Trimming goes through all that is kept, so it waits until that has doubled.
+                if kept.len() > 2 * trimmed {
+                    kept.drain(..portion.last(&kept));
+                    trimmed = kept.len();
+                }
+                if trimmed > TAIL_BYTES {
+                    return tool.refuse("keeping more than 64 MiB");
                 }
             }
         }
-        tool.print(kept).await?;
+        tool.print(&kept[portion.last(&kept)..]).await?;
         while flags.has("f") && path != b"-" {
             match tool.chunk(&path, &fd).await {
                 Some(text) => tool.print(text).await?,

@@ -37,6 +37,23 @@ fn findings() -> Vec<(&'static str, Vec<Operation>)> {
         ("sort_makes_no_output_if_an_input_is_missing", lines(&["sort -o a a"])),
         ("ls_fails_on_a_link_that_loops", lines(&["ln -s l l; ls -A l"])),
         ("ls_fails_on_a_link_through_a_file", lines(&["touch f; ln -s f/x l; ls -A l"])),
+        ("diff_of_a_folder_with_itself_says_nothing", lines(&["mkdir -p d/e; diff -q d d/"])),
+        (
+            "diff_goes_only_one_folder_down_for_a_file",
+            lines(&["mkdir -p d/f/f; touch f; diff -q d f"]),
+        ),
+        (
+            "diff_lists_a_dangling_link_that_one_side_has",
+            lines(&["mkdir d e; ln -s x e/l; diff -q d e"]),
+        ),
+        (
+            "sed_passes_over_a_folder_to_find_its_last_line",
+            lines(&["mkdir d; echo a > f; sed -n '$p' f d"]),
+        ),
+        (
+            "cp_does_not_put_a_link_in_place_of_its_target",
+            lines(&["echo a > f; ln -s f l; cp -P l f"]),
+        ),
         ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
     ]
 }

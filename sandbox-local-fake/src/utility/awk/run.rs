@@ -340,6 +340,9 @@ impl<'a> Awk<'a> {
     }
 
     fn combine(&self, operator: &str, left: Value, right: Value) -> Outcome<Value> {
+        if operator.is_empty() {
+            return Ok(Value::Text([self.text(left)?, self.text(right)?].concat()));
+        }
         let (a, b) = (left.number(), right.number());
         Ok(Value::Number(match operator {
             "+" => a + b,
@@ -348,7 +351,6 @@ impl<'a> Awk<'a> {
             "/" => a / b,
             "%" => a % b,
             "^" => a.powf(b),
-            "" => return Ok(Value::Text([self.text(left)?, self.text(right)?].concat())),
             _ => {
                 let order = match (&left, &right) {
                     (Value::Text(_), _) | (_, Value::Text(_)) => {

@@ -10,10 +10,13 @@ use sandbox_fs::Symlinks;
 
 use super::{Outcome, Tool, fatal, inputs};
 use crate::flags::Flags;
-use crate::kernel::Fd;
+use crate::kernel::{Fd, Refused};
 use crate::posix_regex::Syntax;
 use crate::tree::{Content, Open};
 use editor::Editor;
+
+/// The exit code for an input or output that cannot be used.
+const UNUSABLE: i32 = 4;
 
 pub(super) async fn sed(tool: &mut Tool) -> Outcome {
     // What is joined to `-i` is the suffix of the backup, and not more flags.
@@ -44,7 +47,7 @@ pub(super) async fn sed(tool: &mut Tool) -> Outcome {
     let quiet = flags.has("n") || source.starts_with(b"#n\n");
     let mut editor = Editor::new(&commands, files, quiet, if flags.has("z") { 0 } else { b'\n' });
     if flags.has("i") && flags.operands.is_empty() {
-        tool.failure = 4;
+        tool.failure = UNUSABLE;
         return fatal("no input files");
     }
     tool.failure = 2;
@@ -91,7 +94,7 @@ async fn edit_in_place(
     let (disk, absolute) = (tool.cx.disk().clone(), tool.cx.path(path));
     let found = tool.cx.stat(path, Symlinks::Follow);
     if found.as_ref().is_ok_and(|inode| !inode.metadata().is_file()) {
-        tool.failure = 4;
+        tool.failure = UNUSABLE;
         return fatal(format!("couldn't edit {}: not a regular file", path.as_bstr()));
     }
     let readable = disk.read(&absolute).and(found);
@@ -104,7 +107,7 @@ async fn edit_in_place(
     };
     let written = moved
         .and_then(|()| disk.create(&absolute, Content::file(editor.take_output()), inode.mode));
-    written.inspect_err(|_| tool.failure = 4).map_err(Into::into)
+    written.inspect_err(|_| tool.failure = UNUSABLE).map_err(Into::into)
 }
 
 /// The lines of some files, as one stream.
@@ -122,7 +125,7 @@ impl Input {
             if let Some((path, fd)) = &self.open {
                 let line = tool.cx.read_until(fd, end).await;
                 if line.is_err() {
-                    (tool.failure, self.paths) = (4, VecDeque::new());
+                    (tool.failure, self.paths) = (UNUSABLE, VecDeque::new());
                 }
                 self.ahead =
                     tool.check("read error on {}", path, line).filter(|line| !line.is_empty());
@@ -142,6 +145,9 @@ impl Input {
 
     async fn is_finished(&mut self, tool: &mut Tool, end: u8) -> bool {
         self.ahead = self.next(tool, end).await;
+        if tool.failure == UNUSABLE {
+            tool.cx.job().refuse(Refused("`sed` looking for its last line in a folder".into()));
+        }
         self.ahead.is_none()
     }
 }
