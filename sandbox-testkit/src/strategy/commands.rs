@@ -92,8 +92,9 @@ const FILTERS: &[&str] = &[
     "cut -d: -f2",
     "cut -c1-3",
     "tr a-z A-Z",
-    "grep -n two",
-    "grep -vi three",
+    // Without `-a`, what grep prints before it meets a NUL depends on how a pipe splits its input.
+    "grep -an two",
+    "grep -avi three",
     "sed -n 2,3p",
     "sed 's/o/0/g'",
     "awk '{ print NF, $NF + 1 }'",
