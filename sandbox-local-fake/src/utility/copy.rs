@@ -157,9 +157,10 @@ async fn copy_file(
 ) -> Sys<()> {
     let (cx, absolute) = (&tool.cx, tool.cx.path(to));
     let input = cx.open(from, Open::Read).await?;
+    let loops = || cx.stat(to, Symlinks::Follow).is_err_and(|errno| errno == Errno::Loop);
     let output =
         match cx.open(to, if new_mode.is_some() { Open::New } else { Open::Truncate }).await {
-            Err(Errno::Access) if force && new_mode.is_none() => {
+            Err(errno) if force && ((errno == Errno::Access && new_mode.is_none()) || loops()) => {
                 new_mode = Some(cx.stat(from, Symlinks::Follow)?.mode & 0o777 & !cx.umask);
                 cx.disk().remove_file(&absolute)?;
                 cx.open(to, Open::New).await?

@@ -47,7 +47,10 @@ pub(super) async fn diff(tool: &mut Tool) -> Outcome {
         } else if nested && absent[0] != absent[1] && !flags.has("N") {
             let path = sandbox_fs::SandboxPath::from(&paths[usize::from(absent[0])]);
             let (folder, name) = (path.parent().unwrap_or_default(), base_name(path.as_bytes()));
-            differ(tool, [b"Only in ", folder.as_bytes(), b": ", name, b"\n"].concat()).await?;
+            let operand = &flags.operands[usize::from(absent[0])];
+            let folder =
+                if join(operand, name) == path.as_bytes() { operand } else { folder.as_bytes() };
+            differ(tool, [b"Only in ", folder, b": ", name, b"\n"].concat()).await?;
         } else if nested
             && let Some(side) =
                 (0..2).find(|side| found[*side].is_err() && !(absent[*side] && flags.has("N")))

@@ -54,6 +54,8 @@ fn findings() -> Vec<(&'static str, Vec<Operation>)> {
             "cp_does_not_put_a_link_in_place_of_its_target",
             lines(&["echo a > f; ln -s f l; cp -P l f"]),
         ),
+        ("cp_f_replaces_a_link_that_loops", lines(&["touch f; ln -s l l; cp -f f l"])),
+        ("diff_names_a_folder_as_it_was_given", lines(&["mkdir -p d/a e; diff -q d/ e"])),
         ("rm_f_passes_over_a_looping_link_named_as_a_folder", lines(&["ln -s l l; rm -f l/"])),
     ]
 }
