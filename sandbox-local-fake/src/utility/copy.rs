@@ -29,6 +29,15 @@ fn pairs(tool: &Tool, flags: &Flags) -> Outcome<Vec<(Vec<u8>, Vec<u8>)>> {
         b".." | b"/" => join(target, b"."),
         name => join(target, name),
     };
+    let mut taken = BTreeMap::new();
+    let is_file = |source: &&Vec<u8>| tool.cx.stat(source, last).is_ok_and(|it| !it.is_dir());
+    if sources
+        .iter()
+        .filter(is_file)
+        .any(|it| taken.insert(place(it), it).is_some_and(|other| other != it))
+    {
+        return tool.refuse("of two files with one name into a folder");
+    }
     Ok(sources.iter().map(|source| (source.clone(), place(source))).collect())
 }
 
@@ -84,11 +93,13 @@ async fn copy_tree(
             Symlinks::Follow
         };
         let existing = cx.stat(&to, follows).ok();
+        // A link copied onto the file that it leads to would lose that file.
+        let reached = cx.stat(path, Symlinks::Follow).map_or(inode.number, |it| it.number);
         let copied = match (&inode.content, &existing) {
             _ if visit.leaving && !how.preserve && !copies.contains_key(&inode.number) => continue,
             _ if visit.leaving => disk.set_mode(&absolute, mode),
             (_, Some(found)) if how.no_clobber && !found.is_dir() => continue,
-            (_, Some(found)) if found.number == inode.number => {
+            (_, Some(found)) if [inode.number, reached].contains(&found.number) => {
                 tool.complain(format!(
                     "'{}' and '{}' are the same file",
                     path.as_bstr(),
@@ -146,9 +157,10 @@ async fn copy_file(
 ) -> Sys<()> {
     let (cx, absolute) = (&tool.cx, tool.cx.path(to));
     let input = cx.open(from, Open::Read).await?;
+    let loops = || cx.stat(to, Symlinks::Follow).is_err_and(|errno| errno == Errno::Loop);
     let output =
         match cx.open(to, if new_mode.is_some() { Open::New } else { Open::Truncate }).await {
-            Err(Errno::Access) if force && new_mode.is_none() => {
+            Err(errno) if force && ((errno == Errno::Access && new_mode.is_none()) || loops()) => {
                 new_mode = Some(cx.stat(from, Symlinks::Follow)?.mode & 0o777 & !cx.umask);
                 cx.disk().remove_file(&absolute)?;
                 cx.open(to, Open::New).await?

@@ -10,17 +10,16 @@ use crate::flags::Flags;
 use crate::kernel::{CHUNK, Fd};
 use crate::tree::Open;
 
+/// Keeps a line that never ends from taking the test's memory.
+const TAIL_BYTES: usize = 64 << 20;
+
 pub(super) async fn cat(tool: &mut Tool) -> Outcome {
     let flags =
         tool.flags("n,number A,show-all e E,show-ends t T,show-tabs v,show-nonprinting u")?;
     let (mut number, mut at_start) = (0, true);
     for path in inputs(&flags.operands) {
         let Some(fd) = tool.input(&path).await else { continue };
-        if let (Fd::File(input), Ok(Fd::File(output))) = (&fd, tool.cx.fd(1))
-            && let (input, output) = (input.stat()?, output.stat()?)
-            && input.number == output.number
-            && input.metadata().size > 0
-        {
+        if tool.prints_into(&fd) > Some(0) {
             tool.complain(format!("{}: input file is output file", path.as_bstr()));
             continue;
         }
@@ -90,14 +89,9 @@ impl Portion {
         Ok((flags, Self { bytes: name == "c", sign, count }))
     }
 
-    fn units<'a>(&self, text: &'a [u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
-        let bytes = self.bytes;
-        text.split_inclusive(move |byte| bytes || *byte == b'\n')
-    }
-
     /// Where the last `count` units start.
     fn last(&self, text: &[u8]) -> usize {
-        let length = || self.units(text).rev().take(self.count).map(<[u8]>::len).sum();
+        let length = || text.lines_with_terminator().rev().take(self.count).map(<[u8]>::len).sum();
         text.len().saturating_sub(if self.bytes { self.count } else { length() })
     }
 
@@ -108,8 +102,8 @@ impl Portion {
             *left -= length;
             return length;
         }
-        let lines = self
-            .units(text)
+        let lines = text
+            .lines_with_terminator()
             .take(*left)
             .inspect(|line| *left -= usize::from(line.ends_with(b"\n")));
         lines.map(<[u8]>::len).sum()
@@ -161,16 +155,23 @@ pub(super) async fn tail(tool: &mut Tool) -> Outcome {
     }
     for path in inputs(&flags.operands) {
         let Some(fd) = section(tool, &flags, &path, &mut first).await? else { continue };
-        let (mut kept, mut skip) = (Vec::new(), portion.count.saturating_sub(1));
+        let (mut kept, mut trimmed, mut skip) = (Vec::new(), 0, portion.count.saturating_sub(1));
         while let Some(text) = tool.chunk(&path, &fd).await {
             if portion.sign == b'+' {
                 tool.print(&text[portion.take(&text, &mut skip)..]).await?;
             } else {
-                kept.extend(text);
-                kept.drain(..portion.last(&kept));
+                kept.extend_from_slice(&text);
+                // Trimming goes through all that is kept, so it waits until that has doubled.
+                if kept.len() > 2 * trimmed {
+                    kept.drain(..portion.last(&kept));
+                    trimmed = kept.len();
+                }
+                if trimmed > TAIL_BYTES {
+                    return tool.refuse("keeping more than 64 MiB");
+                }
             }
         }
-        tool.print(kept).await?;
+        tool.print(&kept[portion.last(&kept)..]).await?;
         while flags.has("f") && path != b"-" {
             match tool.chunk(&path, &fd).await {
                 Some(text) => tool.print(text).await?,
@@ -252,6 +253,8 @@ pub(super) async fn cmp(tool: &mut Tool) -> Outcome {
         ([&flags.operands[0][..], flags.operands.get(1).map_or(b"-", |it| it)], Vec::new());
     if flags.operands.len() > 2 {
         return tool.refuse("with bytes to skip");
+    } else if names == [b"-", b"-"] {
+        return Ok(());
     }
     if let [Ok(a), Ok(b)] = names.map(|name| tool.cx.stat(name, Symlinks::Follow))
         && a.number == b.number
