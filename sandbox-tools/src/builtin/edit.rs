@@ -206,10 +206,8 @@ fn absent(file: &[u8], old: &str, mask: &Mask) -> SandboxError {
     invalid(format!("the text is not there, so nothing was changed{}", nearest.unwrap_or_default()))
         .with_hint(if old.lines().all(has_number) {
             "leave out the line numbers and the tab after each"
-        } else if let Some(advice) = unquotable(old) {
-            advice
         } else {
-            "read the file again, and copy the text from it exactly"
+            unquotable(old).unwrap_or("read the file again, and copy the text from it exactly")
         })
 }
 
