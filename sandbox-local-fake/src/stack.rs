@@ -1,6 +1,7 @@
 //! Lets commands nest deeply on a test's small stack.
 
-use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 
@@ -12,10 +13,25 @@ pub(crate) fn grown<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(RED_ZONE, 4 << 20, work)
 }
 
-/// Boxes one level of an async recursion, and polls it as [`grown`] calls.
+/// Boxes one level of an async recursion, and polls and drops it as [`grown`] calls.
 pub(crate) fn with_room<'a, T: 'a>(
     future: impl Future<Output = T> + Send + 'a,
 ) -> BoxFuture<'a, T> {
-    let mut future = Box::pin(future);
-    Box::pin(poll_fn(move |cx| grown(|| future.as_mut().poll(cx))))
+    Box::pin(Level(Some(Box::pin(future))))
+}
+
+struct Level<'a, T>(Option<BoxFuture<'a, T>>);
+
+impl<T> Future for Level<'_, T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        grown(|| self.0.as_mut().map_or(Poll::Pending, |future| future.as_mut().poll(cx)))
+    }
+}
+
+impl<T> Drop for Level<'_, T> {
+    fn drop(&mut self) {
+        grown(|| self.0 = None);
+    }
 }

@@ -36,7 +36,16 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         ("sed '1e echo x' a", "sed"),
         ("awk '{ print gensub(/a/, 1, 1) }' a", "gensub"),
         ("awk 'BEGIN { for (x = 1;;) x = x x }'", "64 MiB"),
-        ("expr 1 + 2 '*' 3", "operator"),
+        ("awk '{ $NF++ }' a", "$(NF++)"),
+        ("awk '{ $(NF)-- }' a", "$(NF++)"),
+        ("awk 'function f(x) {} { print f (1) }' a", "as a variable"),
+        ("awk 'function f() {} function f() {}'", "twice"),
+        ("awk 'function f() { break } { while (i++ < 2) f() }' a", "syntax"),
+        ("awk '{ print length(x); x[1] }' a", "as an array"),
+        (r#"awk '{ x = sprintf("%5000s%5000s", 1, 2) }' a"#, "sprintf"),
+        ("awk 'function f(y) { return length(y) } { x[1]; f(x) }' a", "as a value"),
+        ("expr 1 '|' 1 / 0", "division"),
+        ("expr 9 '<' 1$(printf %040d 0)", "large"),
         ("date -d 'last full moon'", "date"),
         ("printf %.2f 2.675", "rounding"),
         ("printf -- '--- a\\n+++ a\\n@@ -1 +1 @@\\n-x\\n+y\\n' | patch", "does not match"),
@@ -59,6 +68,40 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         assert!(output.stderr.text().contains(reason), "{line}: {output:?}");
         assert!(!session.exists("after").await.unwrap(), "{line}");
         assert_eq!(client.refusals().len(), 1, "{line}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_awk_program_cannot_take_all_memory() {
+    let cases = [
+        ("for (;;) a[n++] = x", "256 MiB"),
+        ("f()", "256 MiB"),
+        ("OFS = x; NF = 999999", "64 MiB"),
+        ("OFS = x; print 1, 2, 3, 4, 5, 6, 7, 8, 9, 10", "64 MiB"),
+        (r#"split(x, a, "")"#, "million"),
+        ("print 1 ~ x", "10,000 bytes"),
+        ("for (;;) print > (++n)", "open outputs"),
+    ];
+    let session = bash(&FakeClient::new()).await;
+    for (action, reason) in cases {
+        let start = r#"function f() { return x f() } BEGIN { for (x = "x"; i++ < 23;) x = x x"#;
+        let output = run(&session, &format!("awk '{start}; {action} }}'")).await;
+        assert_eq!(output.status, ExitStatus::Code(125), "{action}: {output:?}");
+        assert!(output.stderr.text().contains(reason), "{action}: {output:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_awk_program_times_out_however_much_each_turn_does() {
+    let session = bash(&FakeClient::new()).await;
+    for line in [
+        "yes | awk 'END { print NR }'",
+        "awk 'BEGIN { for (x = 1; i++ < 24;) x = x x; for (;;) y = x }'",
+        "awk 'BEGIN { while (i < 9999) a[i++]; for (;;) for (k in a) break }'",
+        "awk 'BEGIN { for (;;) NF = 99999 }'",
+    ] {
+        let command = Command::shell(line).timeout(Duration::from_millis(2));
+        assert_eq!(session.exec(command).await.unwrap().status, ExitStatus::TimedOut, "{line}");
     }
 }
 
@@ -87,6 +130,9 @@ fn endless_recursion_never_overflows_the_stack() {
         format!("[[ {} ]]", nested("! ", "a", "")),
         format!("[ {} ]", nested("! ", "a", "")),
         format!("awk 'BEGIN {{ print {} }}'", nested("1 + ", "1", "")),
+        format!("awk '{}1{}'", "(".repeat(100), ("+1".repeat(150) + ")").repeat(100)),
+        format!("awk 'function f() {{ return {}f() }} BEGIN {{ f() }}'", "!".repeat(300)),
+        format!("expr {}", nested("length ", "1", "")),
         format!("find {}", nested("! ", "-true", "")),
         format!("awk 'BEGIN {{ print {} }}'", nested("(", "1", ")")),
     ];
@@ -100,11 +146,14 @@ fn endless_recursion_never_overflows_the_stack() {
                 assert_eq!(output.status, ExitStatus::Code(125), "{line:.60}: {output:?}");
                 assert!(output.stderr.text().contains("fake sandbox: not simulated"), "{line:.60}");
             }
-            let deep = Command::shell(
+            for line in [
                 "f() { if [ $1 = 0 ]; then sleep 9; else f $(($1 - 1)); fi; }; f 300",
-            );
-            let killed = session.exec(deep.timeout(Duration::from_secs(1))).await.unwrap();
-            assert_eq!(killed.status, ExitStatus::TimedOut);
+                r#"awk 'function f(n) { return n ? 1 + f(n - 1) : system("sleep 9") } BEGIN { f(990) }'"#,
+            ] {
+                let deep = Command::shell(line).timeout(Duration::from_secs(1));
+                assert_eq!(session.exec(deep).await.unwrap().status, ExitStatus::TimedOut);
+            }
+            assert_eq!(stdout(&session, &format!("expr {}1", "length ".repeat(900))).await, "1\n");
             assert_eq!(stdout(&session, "echo ok").await, "ok\n");
         });
     };

@@ -2,11 +2,12 @@
 
 use bstr::ByteSlice;
 
-use super::record::split_at;
+use super::budget::{ITEM, MOST_BYTES, MOST_ELEMENTS};
+use super::format::SPRINTF_BYTES;
 use super::refuse;
 use super::run::{Awk, Cell, Flow, Place};
 use super::syntax::Node;
-use super::value::{FS, Key, MOST_BYTES, RLENGTH, RSTART, Table, Value};
+use super::value::{FS, Key, RLENGTH, RSTART, Table, Value};
 use crate::utility::Outcome;
 
 pub(super) const BUILTINS: &str = "atan2 close cos exp fflush gsub index int length log match sin \
@@ -48,7 +49,7 @@ impl<'a> Awk<'a> {
                     [Node::Regex(regex)] if regex.is_match(b"") => {
                         return refuse("a separator that can be empty");
                     }
-                    [Node::Regex(regex)] => split_at(regex, &text),
+                    [Node::Regex(regex)] => self.split_at(regex, &text)?,
                     _ => {
                         let given = self.values(separator).await?.pop();
                         self.split(&text, &self.text(given.map_or_else(|| self.get(FS), Ok)?)?)?
@@ -83,13 +84,19 @@ impl<'a> Awk<'a> {
         Ok(match name {
             "length" => text(0)?.len().into(),
             "index" => text(0)?.find(text(1)?).map_or(0, |at| at + 1).into(),
-            "sprintf" => Value::Text(self.format(&text(0)?, values[1..].to_vec())?),
+            "sprintf" => match self.format(&text(0)?, values[1..].to_vec())? {
+                text if text.len() > SPRINTF_BYTES => {
+                    return refuse("a `sprintf` of over 8,000 bytes");
+                }
+                text => Value::Text(text),
+            },
             "substr" => {
                 // mawk lengthens what starts before the text, where other awks shorten it.
                 let (start, length) = (number(1).trunc(), values.get(2).map(Value::number));
                 let length = length.map_or(f64::MAX, f64::trunc) - start.min(0.0);
-                let bytes = text(0)?.into_iter().skip((start - 1.0) as usize);
-                Value::Text(bytes.take(length as usize).collect())
+                let text = text(0)?;
+                let rest = text.get((start - 1.0) as usize..).unwrap_or_default();
+                Value::Text(rest[..rest.len().min(length as usize)].to_vec())
             }
             "tolower" => Value::Text(text(0)?.to_ascii_lowercase()),
             "toupper" => Value::Text(text(0)?.to_ascii_uppercase()),
@@ -130,7 +137,11 @@ impl<'a> Awk<'a> {
                 }
             }
             (done, count) = (span.end, count + 1);
+            if count > MOST_ELEMENTS {
+                return refuse("over a million replacements at once");
+            }
         }
+        self.spend(out.len() + ITEM * count);
         if count > 0 {
             self.store(&place, Value::Text([&out, &text[done..]].concat()))?;
         }

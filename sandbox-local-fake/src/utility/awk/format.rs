@@ -7,6 +7,9 @@ use super::run::Awk;
 use super::value::{CONVFMT, Value};
 use crate::utility::Outcome;
 
+/// A little less than mawk's buffer holds.
+pub(super) const SPRINTF_BYTES: usize = 8000;
+
 impl Awk<'_> {
     pub(super) fn text(&self, value: Value) -> Outcome<Vec<u8>> {
         self.shown(value, CONVFMT)
@@ -14,6 +17,7 @@ impl Awk<'_> {
 
     /// A value as text. A number that is no integer follows the format in the variable at `slot`.
     pub(super) fn shown(&self, value: Value, slot: usize) -> Outcome<Vec<u8>> {
+        self.spend(value.size());
         match (value.integer(), value) {
             (Some(integer), _) => Ok(integer.to_string().into()),
             (_, Value::Unset) => Ok(Vec::new()),
@@ -49,7 +53,7 @@ impl Awk<'_> {
             let precision = (take(&mut rest, ".") == b".").then(|| count(&mut rest)).transpose()?;
             let precision = precision.filter(|it| *it >= 0.0).map(|it| it as usize);
             let (left, width) = (flags.contains(&b'-') || width < 0.0, width.abs() as usize);
-            if width.max(precision.unwrap_or(0)) > 8000 {
+            if width.max(precision.unwrap_or(0)) > SPRINTF_BYTES {
                 return refuse("so large a width or precision");
             }
             let (long, letter) = (take(&mut rest, "l"), rest.split_off_first().copied());

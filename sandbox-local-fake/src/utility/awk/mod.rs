@@ -1,5 +1,6 @@
 //! `awk`, as Debian 12's mawk has it. What mawk would reject is refused.
 
+mod budget;
 mod builtin;
 mod format;
 mod parse;
@@ -102,11 +103,11 @@ impl Awk<'_> {
 
     async fn apply_rules(&mut self, in_range: &mut [bool]) -> Flow<()> {
         for (rule, open) in self.program.rules.iter().zip(in_range) {
-            if *open || self.eval(&rule.pattern).await?.is_true() {
+            if *open || self.holds(&rule.pattern).await? {
                 if let Some(last) = &rule.until {
-                    *open = !self.eval(last).await?.is_true();
+                    *open = !self.holds(last).await?;
                 }
-                self.eval(&rule.action).await?;
+                self.holds(&rule.action).await?;
             }
         }
         Ok(())

@@ -22,11 +22,16 @@ struct Parser<'a> {
     rest: &'a [u8],
     program: Program,
     parameters: Vec<&'a [u8]>,
+    /// Each use of a parameter so far.
+    used: Vec<usize>,
     /// The functions that are called, each with how many arguments.
     calls: Vec<(&'a [u8], usize)>,
     /// Among the arguments of `print`, where `>` redirects.
     printing: bool,
     depth: usize,
+    /// The binary operators in this statement. Each may deepen the tree of what came before it.
+    operators: usize,
+    in_loop: bool,
 }
 
 fn number(value: f64) -> Node {
@@ -34,12 +39,18 @@ fn number(value: f64) -> Node {
 }
 
 pub(super) fn program(source: &[u8]) -> Outcome<Program> {
+    if source.len() > 128 << 10 {
+        return refuse("a program of over 128 KiB");
+    }
     let mut parser = Parser { rest: source, ..Parser::default() };
     parser.program.globals = SPECIALS.iter().map(|special| special.0.into()).collect();
     while !parser.skip("\n;").peek().is_empty() {
         parser.item()?;
     }
     let Parser { program, calls, .. } = parser;
+    if let Some(name) = program.globals.iter().find(|name| program.functions.contains_key(*name)) {
+        return refuse(format!("the function `{}` as a variable", name.as_bstr()));
+    }
     match calls.iter().find(|call| program.functions.get(call.0).is_none_or(|it| it.0 < call.1)) {
         Some((name, _)) => refuse(format!("this call of `{}`", name.as_bstr())),
         None => Ok(program),
@@ -81,16 +92,13 @@ impl<'a> Parser<'a> {
         if self.eat(word).is_some() { Ok(self) } else { self.unexpected() }
     }
 
-    fn descend(&mut self) -> Outcome {
-        self.depth += 1;
-        if self.depth > DEPTH { refuse("so deep an expression") } else { Ok(()) }
-    }
-
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Outcome<Node>) -> Outcome<Node> {
-        let depth = self.depth;
-        self.descend()?;
+        if self.depth + self.operators >= DEPTH {
+            return refuse("so deep an expression");
+        }
+        self.depth += 1;
         let node = crate::stack::grown(|| read(self));
-        self.depth = depth;
+        self.depth -= 1;
         node
     }
 
@@ -104,6 +112,7 @@ impl<'a> Parser<'a> {
         let name = self.name()?;
         let globals = &mut self.program.globals;
         if let Some(at) = self.parameters.iter().position(|known| *known == name) {
+            self.used.push(at);
             return Ok(Slot::Local(at));
         }
         Ok(Slot::Global(globals.iter().position(|known| known == name).unwrap_or_else(|| {
@@ -113,6 +122,7 @@ impl<'a> Parser<'a> {
     }
 
     fn item(&mut self) -> Outcome {
+        (self.operators, self.used) = (0, Vec::new());
         match self.eat("BEGIN END function") {
             Some("BEGIN") => self.block().map(|block| self.program.begin.push(block))?,
             Some("END") => self.block().map(|block| self.program.end.push(block))?,
@@ -125,7 +135,9 @@ impl<'a> Parser<'a> {
                 }
                 let body = self.skip("\n").block()?;
                 let count = std::mem::take(&mut self.parameters).len();
-                self.program.functions.insert(name.to_vec(), (count, body));
+                if self.program.functions.insert(name.to_vec(), (count, body)).is_some() {
+                    return refuse("a function that is defined twice");
+                }
             }
             None => {
                 let pattern = if self.sees("{") { number(1.0) } else { self.expression()? };
@@ -151,6 +163,7 @@ impl<'a> Parser<'a> {
 
     fn statement(&mut self) -> Outcome<Node> {
         let nothing = || Node::Block(Vec::new());
+        self.operators = 0;
         self.skip("\n").nested(|it| match it.eat("; if while do for") {
             Some(";") => Ok(nothing()),
             Some("if") => {
@@ -158,11 +171,9 @@ impl<'a> Parser<'a> {
                 let no = it.skip("\n;").eat("else").map(|_| it.statement()).transpose()?;
                 Ok(Node::Choice([condition, yes, no.unwrap_or_else(nothing)].into()))
             }
-            Some("while") => {
-                Ok(Node::Loop(true, [it.condition()?, it.statement()?, nothing()].into()))
-            }
+            Some("while") => Ok(Node::Loop(true, [it.condition()?, it.body()?, nothing()].into())),
             Some("do") => {
-                let body = it.statement()?;
+                let body = it.body()?;
                 let condition = it.skip("\n;").expect("while")?.condition()?;
                 Ok(Node::Loop(false, [condition, body, nothing()].into()))
             }
@@ -175,6 +186,11 @@ impl<'a> Parser<'a> {
         })
     }
 
+    fn body(&mut self) -> Outcome<Node> {
+        let outer = std::mem::replace(&mut self.in_loop, true);
+        self.statement().inspect(|_| self.in_loop = outer)
+    }
+
     fn condition(&mut self) -> Outcome<Node> {
         let condition = self.expect("(")?.expression()?;
         self.expect(")").map(|_| condition)
@@ -185,7 +201,7 @@ impl<'a> Parser<'a> {
         if let Ok(variable) = self.slot()
             && self.eat("in").is_some()
         {
-            return Ok(Node::Each(variable, self.slot()?, self.expect(")")?.statement()?.into()));
+            return Ok(Node::Each(variable, self.slot()?, self.expect(")")?.body()?.into()));
         }
         self.rest = start;
         let mut part = |end| {
@@ -193,7 +209,7 @@ impl<'a> Parser<'a> {
             self.expect(end).map(|_| node)
         };
         let (first, condition, step) = (part(";")?, part(";")?, part(")")?);
-        Ok(Node::Block(vec![first, Node::Loop(true, [condition, self.statement()?, step].into())]))
+        Ok(Node::Block(vec![first, Node::Loop(true, [condition, self.body()?, step].into())]))
     }
 
     fn simple_statement(&mut self) -> Outcome<Node> {
@@ -215,6 +231,7 @@ impl<'a> Parser<'a> {
             Some(word @ ("exit" | "return")) if !self.sees("\n;}") => {
                 Node::Jump(word, Some(self.expression()?.into()))
             }
+            Some("break" | "continue") if !self.in_loop => return self.unexpected(),
             Some(word) => Node::Jump(word, None),
             None => self.expression()?,
         })
@@ -254,7 +271,7 @@ impl<'a> Parser<'a> {
 
     fn binary(&mut self, level: usize) -> Outcome<Node> {
         let Some(&operators) = LEVELS.get(level) else { return self.unary() };
-        let (depth, mut left) = (self.depth, self.binary(level + 1)?);
+        let mut left = self.binary(level + 1)?;
         loop {
             let next = self.peek();
             let starts_operand = matches!(next, [b'0'..=b'9' | b'.' | b'"' | b'$' | b'(', ..])
@@ -265,15 +282,15 @@ impl<'a> Parser<'a> {
                 _ => self.eat(operators),
             };
             let Some(operator) = operator else { break };
-            self.descend()?;
+            self.operators += 1;
             self.skip(if level < 2 { "\n" } else { "" });
             left = match (operator, left) {
+                _ if self.operators >= DEPTH => return refuse("so deep an expression"),
                 ("in", Node::List(keys)) => Node::In(keys, self.slot()?),
                 ("in", key) => Node::In(vec![key], self.slot()?),
                 (_, left) => Node::Binary(operator, [left, self.binary(level + 1)?].into()),
             };
         }
-        self.depth = depth;
         Ok(left)
     }
 
@@ -297,6 +314,9 @@ impl<'a> Parser<'a> {
             return Ok(Node::Getline(self.expect("getline")?.target()?, Some(("|", node.into()))));
         }
         Ok(match node.is_place().then(|| self.eat("++ -- = += -= *= /= %= ^=")).flatten() {
+            Some("++" | "--") if matches!(&node, Node::Field(index) if index.is_field()) => {
+                return refuse("`$NF++` or the like, which mawk reads as `$(NF++)`");
+            }
             Some("++") => Node::Step(node.into(), 1.0),
             Some("--") => Node::Step(node.into(), -1.0),
             Some(it) => Node::Assign(it.trim_end_matches('='), [node, self.expression()?].into()),
@@ -320,7 +340,19 @@ impl<'a> Parser<'a> {
 
     fn primary(&mut self) -> Outcome<Node> {
         if let Some(name) = self.eat(BUILTINS) {
-            let arguments = self.enclosed("(", ")")?;
+            let (known, mut arguments) = (self.program.globals.len(), self.enclosed("(", ")")?);
+            // To mawk, what is first named as `length(x)` is no array.
+            match (name, &arguments[..]) {
+                ("length", &[Node::Variable(Slot::Global(at))]) if at >= known => {
+                    self.program.scalars.push(at)
+                }
+                ("length", [Node::Variable(Slot::Local(at))])
+                    if self.used.iter().filter(|it| *it == at).count() == 1 =>
+                {
+                    arguments = vec![Node::List(arguments)]
+                }
+                _ => {}
+            }
             let fits = accepts(name, &arguments);
             return if fits { Ok(Node::Builtin(name, arguments)) } else { self.unexpected() };
         }

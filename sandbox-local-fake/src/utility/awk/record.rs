@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
+use super::budget::{ITEM, MOST_BYTES, MOST_ELEMENTS};
 use super::run::{Awk, Flow};
 use super::syntax::Node;
-use super::value::{FS, MOST_ELEMENTS, OFS, Value};
+use super::value::{FS, OFS, Value};
 use super::{refuse, token};
 use crate::posix_regex::Regex;
 use crate::utility::Outcome;
@@ -46,18 +47,36 @@ impl<'a> Awk<'a> {
     /// Joins values with the variable at `separator`.
     pub(super) fn join(&self, values: &[Value], separator: usize) -> Outcome<Vec<u8>> {
         let texts = values.iter().map(|it| self.text(it.clone())).collect::<Outcome<Vec<_>>>()?;
-        Ok(bstr::join(self.text(self.get(separator)?)?, texts))
+        let separator = self.text(self.get(separator)?)?;
+        let size = texts.iter().map(|text| text.len() + separator.len()).sum();
+        self.spend(size);
+        if size > MOST_BYTES {
+            refuse("a text of over 64 MiB")
+        } else {
+            Ok(bstr::join(separator, texts))
+        }
     }
 
     pub(super) fn split(&mut self, text: &[u8], separator: &[u8]) -> Outcome<Vec<Value>> {
-        let pieces: Vec<_> = match separator {
-            b" " => text.split(|it| b" \t\n".contains(it)).filter(|it| !it.is_empty()).collect(),
-            _ if text.is_empty() => Vec::new(),
-            [] => text.chunks(1).collect(),
-            [_] => text.split_str(separator).collect(),
-            _ => return Ok(split_at(&*self.compile(separator)?, text)),
-        };
-        Ok(pieces.into_iter().map(|piece| Value::input(piece.to_vec())).collect())
+        match separator {
+            b" " => self.pieces(text.split(|it| b" \t\n".contains(it)).filter(|it| !it.is_empty())),
+            _ if text.is_empty() => Ok(Vec::new()),
+            [] => self.pieces(text.chunks(1)),
+            [_] => self.pieces(text.split_str(separator)),
+            _ => self.compile(separator).and_then(|regex| self.split_at(&regex, text)),
+        }
+    }
+
+    pub(super) fn split_at(&self, regex: &Regex, text: &[u8]) -> Outcome<Vec<Value>> {
+        let (mut start, end) = (0, (!text.is_empty()).then_some(text.len()..text.len()));
+        let gaps = regex.spans(text).filter(|span| !span.is_empty()).chain(end);
+        self.pieces(gaps.map(|gap| &text[std::mem::replace(&mut start, gap.end)..gap.start]))
+    }
+
+    fn pieces<'t>(&self, pieces: impl Iterator<Item = &'t [u8]>) -> Outcome<Vec<Value>> {
+        let values = Vec::from_iter(pieces.take(MOST_ELEMENTS).map(|it| Value::input(it.to_vec())));
+        self.spend(ITEM * values.len());
+        if values.len() < MOST_ELEMENTS { Ok(values) } else { refuse("a million fields") }
     }
 
     pub(super) async fn regex(&mut self, node: &'a Node) -> Flow<Arc<Regex>> {
@@ -74,18 +93,9 @@ impl<'a> Awk<'a> {
         } else if self.regexes.len() >= REMEMBERED_REGEXES {
             self.regexes.clear();
         }
+        self.spend(ITEM * (source.len() + 100));
         let regex = Arc::new(token::regex(source)?);
         self.regexes.insert(source.to_vec(), regex.clone());
         Ok(regex)
     }
-}
-
-pub(super) fn split_at(regex: &Regex, text: &[u8]) -> Vec<Value> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
-    for span in regex.spans(text).filter(|span| !span.is_empty()) {
-        pieces.push(Value::input(text[start..span.start].to_vec()));
-        start = span.end;
-    }
-    pieces.extend((!text.is_empty()).then(|| Value::input(text[start..].to_vec())));
-    pieces
 }

@@ -3,19 +3,20 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use futures::future::BoxFuture;
 
+use super::budget::{ITEM, MOST_BYTES};
 use super::refuse;
 use super::streams::{Reader, Writer};
 use super::syntax::{Node, Program, Slot};
-use super::value::{Key, MOST_BYTES, NF, SPECIALS, SUBSEP, Table, Value};
+use super::value::{Key, NF, SPECIALS, SUBSEP, Table, Value};
 use crate::posix_regex::Regex;
 use crate::utility::{Failure, Outcome, Tool};
 
-const CALL_DEPTH: usize = 1000;
-/// This many turns of a loop, or calls, count as one step of the process.
-const STEP_TURNS: usize = 8;
+/// Of nodes being evaluated, across calls.
+const DEPTH: usize = 10_000;
 
 pub(super) enum Stop {
     Break,
@@ -55,7 +56,12 @@ pub(super) struct Awk<'a> {
     pub(super) cells: Vec<Cell>,
     /// Where those parameters start.
     frames: Vec<usize>,
-    turns: usize,
+    depth: usize,
+    /// What has been spent, and not yet taken as steps.
+    pub(super) work: AtomicUsize,
+    pub(super) steps: usize,
+    /// The size of the operands that wait for their operation.
+    pub(super) pending: usize,
     /// The record, then its fields.
     pub(super) fields: Vec<Value>,
     pub(super) regexes: BTreeMap<Vec<u8>, Arc<Regex>>,
@@ -77,7 +83,10 @@ impl<'a> Awk<'a> {
             program,
             cells: (0..program.globals.len()).map(cell).map(Cell::Scalar).collect(),
             frames: Vec::new(),
-            turns: 0,
+            depth: 0,
+            work: AtomicUsize::new(0),
+            steps: 0,
+            pending: 0,
             fields: vec![Value::Text(Vec::new())],
             regexes: BTreeMap::new(),
             input: None,
@@ -119,7 +128,9 @@ impl<'a> Awk<'a> {
 
     pub(super) fn table(&mut self, at: usize) -> Outcome<&mut Table> {
         let at = self.resolve(at);
-        if let Cell::Scalar(Value::Unset) = self.cells[at] {
+        if let Cell::Scalar(Value::Unset) = self.cells[at]
+            && !self.program.scalars.contains(&at)
+        {
             self.cells[at] = Cell::Array(Table::default());
         }
         match &mut self.cells[at] {
@@ -129,7 +140,17 @@ impl<'a> Awk<'a> {
     }
 
     pub(super) async fn all(&mut self, nodes: &'a [Node]) -> Flow<()> {
-        self.values(nodes).await.map(drop)
+        for node in nodes {
+            self.holds(node).await?;
+        }
+        Ok(())
+    }
+
+    /// Evaluates a condition or a statement, whose value is not kept.
+    pub(super) async fn holds(&mut self, node: &'a Node) -> Flow<bool> {
+        let value = self.eval(node).await?;
+        self.pending -= value.size();
+        Ok(value.is_true())
     }
 
     pub(super) async fn values(&mut self, nodes: &'a [Node]) -> Flow<Vec<Value>> {
@@ -189,7 +210,17 @@ impl<'a> Awk<'a> {
 
     pub(super) fn eval<'s>(&'s mut self, node: &'a Node) -> BoxFuture<'s, Flow> {
         crate::stack::with_room(async move {
-            let value = self.eval_unchecked(node).await?;
+            if self.depth >= DEPTH {
+                return refuse("calls and expressions more than 10,000 deep");
+            }
+            let outer = (self.depth, self.pending);
+            self.depth += 1;
+            let flow = self.eval_unchecked(node).await;
+            let size = flow.as_ref().map_or(0, Value::size);
+            (self.depth, self.pending) = (outer.0, outer.1 + size);
+            self.spend(ITEM + size);
+            let value = flow?;
+            self.settle().await?;
             match &value {
                 Value::Text(text) if text.len() > MOST_BYTES => refuse("a text of over 64 MiB"),
                 _ => Ok(value),
@@ -225,7 +256,7 @@ impl<'a> Awk<'a> {
             }
             Node::Binary(operator, sides) => return self.binary(operator, sides).await,
             Node::Choice(parts) => {
-                let holds = self.eval(&parts[0]).await?.is_true();
+                let holds = self.holds(&parts[0]).await?;
                 return self.eval(&parts[if holds { 1 } else { 2 }]).await;
             }
             Node::In(keys, slot) => {
@@ -240,14 +271,18 @@ impl<'a> Awk<'a> {
             Node::Print(word, arguments, to) => Box::pin(self.print(word, arguments, to)).await?,
             Node::Block(statements) => self.all(statements).await?,
             Node::Loop(tests_first, parts) => {
-                let mut goes_on = !tests_first || self.eval(&parts[0]).await?.is_true();
+                let mut goes_on = !tests_first || self.holds(&parts[0]).await?;
                 while goes_on && self.turn(&parts[1]).await? {
-                    self.eval(&parts[2]).await?;
-                    goes_on = self.eval(&parts[0]).await?.is_true();
+                    self.holds(&parts[2]).await?;
+                    goes_on = self.holds(&parts[0]).await?;
                 }
             }
             Node::Each(variable, array, body) => {
-                for key in self.table(self.locate(*array))?.keys() {
+                let keys = self.table(self.locate(*array))?.keys();
+                let size = keys.iter().map(|key| size_of_val(key) + key.len()).sum::<usize>();
+                self.pending += size;
+                self.spend(size + ITEM * keys.len());
+                for key in keys {
                     self.set(self.locate(*variable), Value::Text(key))?;
                     if !self.turn(body).await? {
                         break;
@@ -282,13 +317,9 @@ impl<'a> Awk<'a> {
         })
     }
 
-    /// Runs the body of a loop or a function, and says whether a loop goes on.
+    /// Runs the body of a loop, and says whether the loop goes on.
     async fn turn(&mut self, body: &'a Node) -> Flow<bool> {
-        self.turns += 1;
-        if self.turns.is_multiple_of(STEP_TURNS) {
-            self.tool.cx.step().await;
-        }
-        match self.eval(body).await {
+        match self.holds(body).await {
             Ok(_) | Err(Stop::Continue) => Ok(true),
             Err(Stop::Break) => Ok(false),
             Err(stop) => Err(stop),
@@ -296,8 +327,9 @@ impl<'a> Awk<'a> {
     }
 
     async fn call(&mut self, name: &[u8], arguments: &'a [Node]) -> Flow {
-        let function = self.program.functions.get(name).filter(|_| self.frames.len() < CALL_DEPTH);
-        let Some((count, body)) = function else { return refuse("calls more than 1,000 deep") };
+        let Some((count, body)) = self.program.functions.get(name) else {
+            return refuse("a function that is not defined");
+        };
         let mut cells = Vec::new();
         for argument in arguments {
             cells.push(match argument {
@@ -314,7 +346,8 @@ impl<'a> Awk<'a> {
         let start = self.cells.len();
         self.frames.push(start);
         self.cells.extend(cells);
-        let flow = self.turn(body).await;
+        self.spend(size_of::<Cell>() * count);
+        let flow = self.eval(body).await;
         self.frames.pop();
         self.cells.truncate(start);
         match flow {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
+use super::budget::{ITEM, MOST_BYTES};
 use super::refuse;
 use super::run::{Awk, Flow, Place};
 use super::syntax::{Node, Redirect};
-use super::value::{MOST_BYTES, OFMT, OFS, ORS, RS, Value};
+use super::value::{OFMT, OFS, ORS, RS, Value};
 use crate::kernel::{Exit, Fd, Process, pipe};
 use crate::tree::{Open, Sys};
 use crate::utility::{Outcome, fatal};
 
 /// mawk holds this much output back, which decides how it mixes with that of other programs.
 const BUFFER: usize = 4096;
+const MOST_STREAMS: usize = 1000;
 const STDOUT: &[u8] = b"/dev/stdout";
 const STDERR: &[u8] = b"/dev/stderr";
 
@@ -22,7 +24,7 @@ pub(super) struct Reader {
     fd: Fd,
     child: Option<Arc<Process>>,
     /// What has been read, of which the first `used` bytes were records.
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     used: usize,
     ended: bool,
 }
@@ -62,6 +64,8 @@ impl<'a> Awk<'a> {
             [] => Some(self.compile(b"\n\n+")?),
             source => Some(self.compile(source)?),
         };
+        self.settle().await?;
+        let mut searched = 0;
         loop {
             while separator.is_empty() && reader.bytes.get(reader.used) == Some(&b'\n') {
                 reader.used += 1;
@@ -71,7 +75,9 @@ impl<'a> Awk<'a> {
             let is_whole = |span: &Range<usize>| reader.ended || span.end < rest.len();
             let found = match &regex {
                 Some(regex) => regex.spans(rest).find(|span| !span.is_empty()).filter(is_whole),
-                None => rest.find(&separator).map(|at| at..at + 1),
+                None => {
+                    rest[searched..].find(&separator).map(|at| searched + at..searched + at + 1)
+                }
             };
             let last = (reader.ended && !rest.is_empty()).then(|| {
                 rest.len() - usize::from(separator.is_empty() && rest.ends_with(b"\n"))..rest.len()
@@ -79,6 +85,7 @@ impl<'a> Awk<'a> {
             if let Some(span) = found.or(last) {
                 let record = rest[..span.start].to_vec();
                 reader.used += span.end;
+                self.spend(ITEM + span.end);
                 return if record.contains(&0) {
                     refuse("a NUL in its input")
                 } else {
@@ -89,6 +96,7 @@ impl<'a> Awk<'a> {
             } else if rest.len() > MOST_BYTES {
                 return refuse("a record of over 64 MiB");
             }
+            searched = rest.len();
             let more = self.tool.cx.read(&reader.fd).await?;
             reader.ended = more.is_empty();
             reader.bytes.drain(..std::mem::take(&mut reader.used));
@@ -103,6 +111,9 @@ impl<'a> Awk<'a> {
                 let name = self.eval_text(source).await?;
                 let mut reader = match self.readers.remove(&name) {
                     Some(reader) => reader,
+                    None if self.readers.len() >= MOST_STREAMS => {
+                        return refuse("over 1,000 open inputs");
+                    }
                     None if *operator == "|" => {
                         let (ours, theirs) = pipe();
                         Reader::new(ours, Some(self.start(&name, Some((1, theirs))).await?))
@@ -131,9 +142,10 @@ impl<'a> Awk<'a> {
         let text = match (word, values.is_empty()) {
             ("print", bare) => {
                 values.extend(bare.then(|| self.fields[0].clone()));
-                let texts = values.into_iter().map(|value| self.shown(value, OFMT));
+                let texts =
+                    values.into_iter().map(|value| self.shown(value, OFMT).map(Value::Text));
                 let texts = texts.collect::<Outcome<Vec<_>>>()?;
-                [bstr::join(self.text(self.get(OFS)?)?, texts), self.text(self.get(ORS)?)?].concat()
+                [self.join(&texts, OFS)?, self.text(self.get(ORS)?)?].concat()
             }
             (_, true) => return refuse("a bare `printf`"),
             (_, false) => self.format(&self.text(values.remove(0))?, values)?,
@@ -160,6 +172,7 @@ impl<'a> Awk<'a> {
             return Ok(at);
         }
         let (fd, child) = match (operator, &name[..]) {
+            _ if self.writers.len() >= MOST_STREAMS => return refuse("over 1,000 open outputs"),
             ("|", _) => {
                 let (theirs, ours) = pipe();
                 (ours, Some(self.start(&name, Some((0, theirs))).await?))

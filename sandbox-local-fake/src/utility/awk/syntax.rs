@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::value::Value;
+use super::value::{NF, Value};
 use crate::posix_regex::Regex;
 
 #[derive(Clone, Copy)]
@@ -59,10 +59,20 @@ pub(super) struct Program {
     pub(super) functions: BTreeMap<Vec<u8>, (usize, Node)>,
     /// The names of the variables, by slot.
     pub(super) globals: Vec<Vec<u8>>,
+    /// The globals that cannot become arrays.
+    pub(super) scalars: Vec<usize>,
 }
 
 impl Node {
     pub(super) fn is_place(&self) -> bool {
         matches!(self, Self::Variable(_) | Self::Element(..) | Self::Field(_))
+    }
+
+    /// Whether mawk's grammar takes it for a field.
+    pub(super) fn is_field(&self) -> bool {
+        match self {
+            Self::List(nodes) => nodes.iter().all(Self::is_field),
+            _ => matches!(self, Self::Field(_) | Self::Variable(Slot::Global(NF))),
+        }
     }
 }

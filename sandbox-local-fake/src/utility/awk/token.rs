@@ -84,6 +84,9 @@ pub(super) fn unescape(mut text: &[u8]) -> Vec<u8> {
 
 /// Compiles an expression by way of POSIX's syntax, which has other rules for backslashes.
 pub(super) fn regex(source: &[u8]) -> Outcome<Regex> {
+    if source.len() > 10_000 {
+        return refuse("a regular expression of over 10,000 bytes");
+    }
     let invalid = || refuse(format!("the regular expression /{}/", source.as_bstr()));
     let (mut rest, mut posix, mut set) = (source, Vec::new(), None);
     while let Some(&byte) = rest.split_off_first() {

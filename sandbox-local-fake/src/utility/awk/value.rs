@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
 
+use super::budget::MOST_ELEMENTS;
 use super::refuse;
 use crate::utility::Outcome;
 
@@ -34,10 +35,6 @@ specials! {
     RSTART = 14 None,
     SUBSEP = 15 Some("\x1c"),
 }
-
-/// Keep a program that loops from taking the test's memory.
-pub(super) const MOST_BYTES: usize = 64 << 20;
-pub(super) const MOST_ELEMENTS: usize = 1_000_000;
 
 #[derive(Clone, Default)]
 pub(super) enum Value {
@@ -82,6 +79,12 @@ impl Value {
     pub(super) fn integer(&self) -> Option<i32> {
         let Self::Number(number) = *self else { return None };
         (number.fract() == 0.0 && number.abs() <= i32::MAX.into()).then_some(number as i32)
+    }
+
+    /// The memory that it takes.
+    pub(super) fn size(&self) -> usize {
+        let (Self::Text(text) | Self::Numeric(text)) = self else { return size_of::<Self>() };
+        size_of::<Self>() + text.capacity()
     }
 
     pub(super) fn is_true(&self) -> bool {
@@ -148,6 +151,10 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.entries.iter().map(|(key, entry)| size_of::<Key>() + key.len() + entry.0.size()).sum()
     }
 
     pub(super) fn contains(&mut self, key: &Key) -> bool {
