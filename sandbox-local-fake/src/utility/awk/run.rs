@@ -17,6 +17,8 @@ use crate::utility::{Failure, Outcome, Tool};
 
 /// Of nodes being evaluated, across calls.
 const DEPTH: usize = 10_000;
+/// A little less than mawk's stack holds.
+const OPERANDS: usize = 1000;
 
 pub(super) enum Stop {
     Break,
@@ -57,6 +59,8 @@ pub(super) struct Awk<'a> {
     /// Where those parameters start.
     frames: Vec<usize>,
     depth: usize,
+    /// How many parameters and waiting operands there are.
+    operands: usize,
     /// What has been spent, and not yet taken as steps.
     pub(super) work: AtomicUsize,
     pub(super) steps: usize,
@@ -84,6 +88,7 @@ impl<'a> Awk<'a> {
             cells: (0..program.globals.len()).map(cell).map(Cell::Scalar).collect(),
             frames: Vec::new(),
             depth: 0,
+            operands: 0,
             work: AtomicUsize::new(0),
             steps: 0,
             pending: 0,
@@ -150,6 +155,7 @@ impl<'a> Awk<'a> {
     pub(super) async fn holds(&mut self, node: &'a Node) -> Flow<bool> {
         let value = self.eval(node).await?;
         self.pending -= value.size();
+        self.operands -= 1;
         Ok(value.is_true())
     }
 
@@ -210,14 +216,15 @@ impl<'a> Awk<'a> {
 
     pub(super) fn eval<'s>(&'s mut self, node: &'a Node) -> BoxFuture<'s, Flow> {
         crate::stack::with_room(async move {
-            if self.depth >= DEPTH {
-                return refuse("calls and expressions more than 10,000 deep");
+            if self.depth >= DEPTH || self.operands >= OPERANDS {
+                return refuse("so deep a recursion");
             }
-            let outer = (self.depth, self.pending);
+            let outer = (self.depth, self.operands, self.pending);
             self.depth += 1;
             let flow = self.eval_unchecked(node).await;
             let size = flow.as_ref().map_or(0, Value::size);
-            (self.depth, self.pending) = (outer.0, outer.1 + size);
+            (self.depth, self.operands, self.pending) =
+                (outer.0, outer.1 + usize::from(flow.is_ok()), outer.2 + size);
             self.spend(ITEM + size);
             let value = flow?;
             self.settle().await?;
@@ -330,7 +337,7 @@ impl<'a> Awk<'a> {
         let Some((count, body)) = self.program.functions.get(name) else {
             return refuse("a function that is not defined");
         };
-        let mut cells = Vec::new();
+        let (mut cells, operands) = (Vec::new(), self.operands);
         for argument in arguments {
             cells.push(match argument {
                 Node::Variable(slot)
@@ -346,7 +353,7 @@ impl<'a> Awk<'a> {
         let start = self.cells.len();
         self.frames.push(start);
         self.cells.extend(cells);
-        self.spend(size_of::<Cell>() * count);
+        self.operands = operands + count;
         let flow = self.eval(body).await;
         self.frames.pop();
         self.cells.truncate(start);
