@@ -202,6 +202,14 @@ impl Regex {
         self.first.is_match(text)
     }
 
+    /// The match that Perl would find from an offset on, which need not be the longest.
+    pub(crate) fn preferred(&self, text: &[u8], from: usize) -> Option<Groups> {
+        let mut found = self.first.create_captures();
+        let input = (from <= text.len()).then(|| Input::new(text).range(from..))?;
+        self.first.search_captures(&input, &mut found);
+        found.is_match().then(|| found.iter().map(|span| span.map(|it| it.range())).collect())
+    }
+
     pub(crate) fn spans<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
         self.matches(text).filter_map(|groups| groups.into_iter().next()?)
     }

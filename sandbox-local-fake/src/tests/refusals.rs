@@ -25,6 +25,11 @@ async fn what_is_not_simulated_ends_the_command_however_its_errors_are_hidden() 
         ("cat /proc/cpuinfo", "/proc/cpuinfo"),
         ("echo > /dev/tcp/localhost/80", "/dev/tcp"),
         ("grep '\\(a\\)\\1' a", "back-reference"),
+        ("grep -P 'a(?!b)' a", "-P"),
+        ("grep -P 'a++b' a", "-P"),
+        ("grep -P '^*a' a", "-P"),
+        ("awk 'function f(n) { return n ? 1 + f(n - 1) : 0 } { f(600) }' a", "recursion"),
+        ("grep -oP 'b|a\\Kb' a", "-P"),
         ("awk '/a{2}/' a", "counted repetition"),
         ("awk '{ match($0, /a/, m) }' a", "syntax that mawk lacks"),
         ("cut -d', ' -f1 a", "delimiter"),
@@ -148,7 +153,7 @@ fn endless_recursion_never_overflows_the_stack() {
             }
             for line in [
                 "f() { if [ $1 = 0 ]; then sleep 9; else f $(($1 - 1)); fi; }; f 300",
-                r#"awk 'function f(n) { return n ? 1 + f(n - 1) : system("sleep 9") } BEGIN { f(990) }'"#,
+                r#"awk 'function f(n) { return n ? 1 + f(n - 1) : system("sleep 9") } BEGIN { f(490) }'"#,
             ] {
                 let deep = Command::shell(line).timeout(Duration::from_secs(1));
                 assert_eq!(session.exec(deep).await.unwrap().status, ExitStatus::TimedOut);

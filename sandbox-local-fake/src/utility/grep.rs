@@ -7,14 +7,14 @@ use bstr::ByteSlice;
 use sandbox_fs::Symlinks;
 
 use super::walk::{Visit, Walk, base_name};
-use super::{Outcome, Tool, fatal};
+use super::{Outcome, Tool, fatal, perl_regex};
 use crate::flags::Flags;
 use crate::kernel::Fd;
 use crate::pattern::Pattern;
 use crate::posix_regex::{Regex, Syntax, translate};
 
-const FLAGS: &str = "E,extended-regexp F,fixed-strings G,basic-regexp e,regexp= f,file= \
-    i,ignore-case v,invert-match w,word-regexp x,line-regexp c,count l,files-with-matches \
+const FLAGS: &str = "E,extended-regexp F,fixed-strings G,basic-regexp P,perl-regexp e,regexp= \
+    f,file= i,ignore-case v,invert-match w,word-regexp x,line-regexp c,count l,files-with-matches \
     L,files-without-match m,max-count= o,only-matching q,quiet,silent s,no-messages H,with-filename \
     h,no-filename n,line-number Z,null A,after-context= B,before-context= C,context= a,text I \
     r,recursive R include= exclude= exclude-dir= line-buffered color=never,color=auto";
@@ -32,7 +32,7 @@ pub(super) async fn fgrep(tool: &mut Tool) -> Outcome {
 pub(super) async fn grep(tool: &mut Tool) -> Outcome {
     tool.failure = 2;
     let mut flags = tool.flags(FLAGS)?;
-    let regex = patterns(tool, &mut flags).await?;
+    let (regex, looks_behind) = patterns(tool, &mut flags).await?;
     let context = |name| {
         Ok::<_, crate::kernel::Refused>(flags.number(name)?.or(flags.number("C")?).unwrap_or(0))
     };
@@ -41,8 +41,16 @@ pub(super) async fn grep(tool: &mut Tool) -> Outcome {
     if flags.has("o") && flags.any("A B C") {
         return tool.refuse("-o with context");
     }
-    let mut search =
-        Search { flags: &flags, regex, before, after, most, printed: false, found: false };
+    let mut search = Search {
+        flags: &flags,
+        regex,
+        looks_behind,
+        before,
+        after,
+        most,
+        printed: false,
+        found: false,
+    };
     let recursive = flags.any("r R");
     let implied = recursive && flags.operands.is_empty();
     for operand in if implied { vec![b".".to_vec()] } else { super::inputs(&flags.operands) } {
@@ -107,8 +115,8 @@ fn is_included(flags: &Flags, visit: &Visit) -> bool {
     }
 }
 
-/// All the patterns, as one expression.
-async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
+/// All the patterns, as one expression, and whether that starts with a lookbehind.
+async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<(Regex, bool)> {
     let mut given: Vec<_> = flags.values("e").map(Vec::from).collect();
     for path in flags.values("f") {
         let Some(fd) = tool.input(path).await else { return fatal("cannot read patterns") };
@@ -122,8 +130,8 @@ async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
         }
         given.push(flags.operands.remove(0));
     }
-    let syntax = match flags.last_of("E F G") {
-        Some(last) if ["E", "F", "G"].iter().any(|it| *it != last && flags.has(it)) => {
+    let syntax = match flags.last_of("E F G P") {
+        Some(last) if ["E", "F", "G", "P"].iter().any(|it| *it != last && flags.has(it)) => {
             return fatal("conflicting matchers specified");
         }
         Some("E") => Syntax::Extended,
@@ -131,6 +139,15 @@ async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
         _ => Syntax::Basic,
     };
     let utf8 = tool.is_utf8();
+    if flags.has("P") {
+        let source = given.join(&b'\n');
+        let is_plain = given.len() == 1 && source.is_ascii() && !source.contains(&b'\n');
+        let regex = perl_regex::translate(&source.to_str_lossy())
+            .filter(|_| is_plain && !utf8 && !flags.any("w x"))
+            .and_then(|translated| Regex::new(&translated, false, flags.has("i")));
+        let Some(regex) = regex else { return tool.refuse("-P with this pattern, locale or flag") };
+        return Ok((regex, source.starts_with(b"(?<=")));
+    }
     let each = given
         .iter()
         .flat_map(|text| text.split_str("\n"))
@@ -143,13 +160,13 @@ async fn patterns(tool: &mut Tool, flags: &mut Flags) -> Outcome<Regex> {
         _ => any,
     };
     Regex::new(&source, utf8, flags.has("i"))
-        .map_or_else(|| fatal("invalid regular expression"), Ok)
+        .map_or_else(|| fatal("invalid regular expression"), |regex| Ok((regex, false)))
 }
 
 struct Search<'a> {
     flags: &'a Flags,
     regex: Regex,
-
+    looks_behind: bool,
     before: usize,
     after: usize,
     most: usize,
@@ -243,7 +260,11 @@ impl Search<'_> {
     }
 
     fn matches<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
-        self.regex.spans(line).filter(|span| !span.is_empty()).map(|span| &line[span]).collect()
+        let spans = match self.flags.has("P") {
+            true => perl_regex::spans(&self.regex, self.looks_behind, line),
+            false => self.regex.spans(line).collect(),
+        };
+        spans.into_iter().filter(|span| !span.is_empty()).map(|span| &line[span]).collect()
     }
 }
 

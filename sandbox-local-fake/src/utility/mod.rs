@@ -18,6 +18,7 @@ mod listing;
 mod mode;
 mod patch;
 mod paths;
+mod perl_regex;
 mod sed;
 mod streams;
 mod system;
