@@ -78,8 +78,10 @@ impl Driver {
                 return error;
             }
             tracing::debug!(sandbox = %self.shared.target.handle, %error, "the sandbox cannot be reached");
-            self.reset(error.clone());
-            self.shared.state.send_replace(State::Down(error));
+            // In this order, or a caller who hears of the failure could make its next call on the
+            // dead connection, and be told that one never sent may have run.
+            self.shared.state.send_replace(State::Down(error.clone()));
+            self.reset(error);
             tokio::select! {
                 () = self.shared.wanted.notified() => {}
                 () = sleep(Duration::from_secs(1)), if self.shared.is_owner.load(Relaxed) => {}

@@ -68,7 +68,11 @@ fn an_expired_sandbox_is_unlisted_and_gc_frees_it(user: &User) {
     user.ok("renew box 1s");
     eventually(|| user.ok("ps -q").is_empty());
     eventually(|| user.json("gc --dry-run") != json!([]));
-    assert_eq!(user.json("gc --dry-run"), user.json("gc"));
+    // The reason can change meanwhile, once the engine has seen the guest exit.
+    let names = |line| -> Vec<_> {
+        user.json(line).as_array().unwrap().iter().map(|it| it["name"].clone()).collect()
+    };
+    assert_eq!(names("gc --dry-run"), names("gc"));
     assert_eq!(user.json("gc"), json!([]));
 }
 

@@ -28,7 +28,13 @@ fn main() -> ExitCode {
         shell_parity::trials,
         spans::trials,
         tools::trials,
-        kubernetes::trials,
     ];
-    libtest_mimic::run(&arguments, groups.iter().flat_map(|trials| trials()).collect()).exit_code()
+    // Pods are slow to start and take little CPU meanwhile, so their tests are spread among the rest.
+    let (mut trials, mut pods) = (Vec::new(), kubernetes::trials().into_iter());
+    for (index, trial) in groups.iter().flat_map(|trials| trials()).enumerate() {
+        trials.push(trial);
+        trials.extend((index % 4 == 0).then(|| pods.next()).flatten());
+    }
+    trials.extend(pods);
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
