@@ -1,7 +1,9 @@
 //! Keeps secrets out of text that has been numbered, quoted or cut.
 
-use sandbox_core::{SandboxError, Secrets};
+use sandbox_core::{Result, SandboxError, Secrets};
 use serde_json::Value;
+
+use crate::tool::invalid;
 
 /// A shorter part of a secret says little, and would match innocent text.
 const TELLING_BYTES: usize = 4;
@@ -56,6 +58,15 @@ impl Mask {
         let whole = format!("{error:#}");
         let masked = self.text(&whole);
         if masked == whole { error } else { SandboxError::new(error.kind(), masked) }
+    }
+
+    /// Refuses text for a file if it has a mask, which would take the place of the secret's value.
+    pub(crate) fn check_new_text(&self, text: &str) -> Result<()> {
+        let mut masks = self.0.expose().map(|(name, _)| format!("[secret {name}]"));
+        masks.find(|mask| text.contains(mask)).map_or(Ok(()), |mask| {
+            Err(invalid(format!("`{mask}` only stands for a secret, so nothing was changed"))
+                .with_hint("edit the text beside it, or have a command write its variable"))
+        })
     }
 
     /// A terminal's rows as text in which no secret is wrapped, or cut by the top or the bottom.

@@ -219,6 +219,7 @@ async fn view(context: &ToolContext, path: &str, range: Option<&[i64]>) -> Resul
 }
 
 async fn insert(context: &ToolContext, path: &str, after: usize, text: &str) -> Result<ToolOutput> {
+    context.mask.check_new_text(text)?;
     edit::update(context, path, |file| {
         let lines = || file.split_inclusive(|byte| *byte == b'\n');
         let count = lines().count();

@@ -70,6 +70,7 @@ pub(super) async fn edit(
     if old == new {
         return Err(invalid("the old and the new text are the same, so nothing would change"));
     }
+    context.mask.check_new_text(new)?;
     update(context, path, |file| {
         let found = replace::find(file, old).ok_or_else(|| absent(file, old, &context.mask))?;
         if let (Several::Refuse(advice), true) = (several, found.places.len() > 1 || found.overlaps)

@@ -59,6 +59,7 @@ pub(super) async fn write(
         return Err(invalid("only a shell takes `~` for the home folder")
             .with_hint("use a path inside the workspace, or write the file with a command"));
     }
+    context.mask.check_new_text(&content)?;
     context.session.write_file(&path, &content).await?;
     let text = format!("Wrote {} bytes to {}", content.len(), SandboxPath::from(&path));
     Ok(ToolOutput::new(text).with_data(json!({ "path": path, "bytes": content.len() })))
@@ -71,6 +72,8 @@ pub(super) fn patch_tool() -> Arc<dyn Tool> {
 }
 
 pub(super) async fn patch(context: ToolContext, patch: String) -> Result<ToolOutput> {
+    let mut added = patch.lines().filter(|line| line.trim_start().starts_with('+'));
+    added.try_for_each(|line| context.mask.check_new_text(line))?;
     let advice = unquotable(&patch);
     let report = context.session.apply_patch(patch).await.map_err(|error| match advice {
         Some(advice) if error.kind() == ErrorKind::PatchRejected => error.with_hint(advice),

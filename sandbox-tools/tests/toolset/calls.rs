@@ -142,6 +142,29 @@ async fn secrets_are_masked_on_a_screen_between_reads_and_in_errors() {
     assert!(call("Edit", edit).await.text.ends_with("quote only the text beside it"));
 }
 
+#[tokio::test]
+async fn a_mask_is_never_written_to_a_file() {
+    let sandbox = sandbox(&client());
+    let (file, masked) = (format!("key={SECRET}\n"), "key=[secret TOKEN]\n");
+    sandbox.write_file("f", &file).await.unwrap();
+    let (standard, anthropic) =
+        (Toolset::standard(&sandbox).unwrap(), Toolset::anthropic(&sandbox).unwrap());
+    let patch = format!("*** Begin Patch\n*** Add File: g\n+{masked}*** End Patch");
+    let insert = json!({ "command": "insert", "path": "f", "insert_line": 0, "new_str": masked });
+    for (tools, name, arguments) in [
+        (&standard, "Write", json!({ "path": "f", "content": masked })),
+        (&standard, "Edit", json!({ "path": "f", "old_string": "key=", "new_string": masked })),
+        (&standard, "ApplyPatch", json!({ "patch": patch })),
+        (&anthropic, "str_replace_based_edit_tool", insert),
+    ] {
+        let output = tools.call(name, arguments).await.unwrap();
+        assert!(output.is_error && output.text.contains("only stands for a secret"), "{name}");
+        assert_eq!(sandbox.read_text("f").await.unwrap(), file);
+    }
+    let other = json!({ "path": "f", "content": "[secret santa]" });
+    assert!(!standard.call("Write", other).await.unwrap().is_error);
+}
+
 #[tokio::test(start_paused = true)]
 async fn asking_for_a_screen_that_is_not_there_loses_no_output() {
     let tools = Toolset::standard(&sandbox(&client())).unwrap();
