@@ -64,8 +64,8 @@ pub mod limits {
     pub const MATCHES: usize = 200;
     /// The largest image, which is 5 MiB in base64.
     pub const IMAGE_BYTES: usize = (5 << 20) / 4 * 3;
-    /// The most pixels along a side of a PNG.
-    pub const IMAGE_SIDE_PIXELS: u32 = 8_000;
+    /// The most pixels along a side of an image.
+    pub const IMAGE_SIDE_PIXELS: usize = 8_000;
     /// The largest file that can be edited, and the largest in UTF-16 that can be read.
     pub const EDIT_BYTES: usize = 16 << 20;
     /// The longest that a model can have one call wait, unless `command_timeout` is longer.

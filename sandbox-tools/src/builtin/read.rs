@@ -141,9 +141,8 @@ pub(super) async fn image(context: &ToolContext, path: &str) -> Result<ToolOutpu
         return Err(invalid("not a PNG, JPEG, GIF or WebP image").with_subject(shown));
     };
     // A provider rejects the whole conversation over one such image, as of a long web page.
-    let sides = bytes.get(16..24).filter(|_| media_type == "image/png").unwrap_or_default();
-    let is_vast =
-        sides.as_chunks().0.iter().any(|side| u32::from_be_bytes(*side) > IMAGE_SIDE_PIXELS);
+    let is_vast = imagesize::blob_size(&bytes)
+        .is_ok_and(|size| size.width.max(size.height) > IMAGE_SIDE_PIXELS);
     if bytes.len() > IMAGE_BYTES || is_vast {
         let message = format!(
             "an image may have at most {IMAGE_BYTES} bytes, and {IMAGE_SIDE_PIXELS} pixels a side"

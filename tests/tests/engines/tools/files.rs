@@ -110,9 +110,16 @@ async fn read_shows_images_and_refuses_the_rest(agent: &Agent) -> TestResult {
         assert_eq!(output.text, "picture: image/png, 200008 bytes");
         assert!(output.images[0].bytes == png);
     }
-    let tall = [&png[..20], &9_000_u32.to_be_bytes(), &[0; 9]].concat();
-    agent.session.write_file("tall", tall).await?;
-    assert!(agent.error("Read", json!({ "path": "tall" })).await.contains("8000 pixels"));
+    let (big, little) = (9_000_u16.to_be_bytes(), 9_000_u16.to_le_bytes());
+    for (header, height) in [
+        (&png[..22], big),
+        (b"\xff\xd8\xff\xc0\0\x11\x08", big),
+        (b"GIF89a\x01\0", little),
+        (b"RIFF\0\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0\0\0\0", little),
+    ] {
+        agent.session.write_file("tall", [header, &height, &[0; 20]].concat()).await?;
+        assert!(agent.error("Read", json!({ "path": "tall" })).await.contains("8000 pixels"));
+    }
     for (path, expected) in [
         (
             "a.out",
