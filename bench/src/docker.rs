@@ -74,11 +74,19 @@ impl Pair {
 }
 
 impl Race {
-    /// One round: the peer once, then us `repeats` times.
+    /// One round: the peer once, and us `repeats` times.
+    ///
+    /// The side that goes first alternates, as the engine may still be busy with the call before.
     async fn round(&mut self, pair: &mut Pair, operation: &str, repeats: usize) -> Result {
-        pair.peer.0.push(self.peer.time(operation).await?);
+        let peer_leads = pair.peer.0.len().is_multiple_of(2);
+        if peer_leads {
+            pair.peer.0.push(self.peer.time(operation).await?);
+        }
         for _ in 0..repeats {
             pair.ours.0.push(self.ours.time(operation).await?);
+        }
+        if !peer_leads {
+            pair.peer.0.push(self.peer.time(operation).await?);
         }
         Ok(())
     }
@@ -111,14 +119,14 @@ impl Race {
         self.row("write 1 KiB", "write 1024", 20, 50).await?;
         self.row("read 1 KiB", "read 1024", 20, 50).await?;
         self.row("list a folder", "list", 20, 50).await?;
-        self.row("write 64 MiB", "write 67108864", 5, 1).await?;
-        self.row("read 64 MiB", "read 67108864", 5, 1).await?;
+        self.row("write 64 MiB", "write 67108864", 10, 1).await?;
+        self.row("read 64 MiB", "read 67108864", 10, 1).await?;
         self.round(&mut Pair::default(), "exec rm data", 1).await
     }
 
     async fn lifecycle(&mut self) -> Result {
         let [mut empty, mut snapshot, mut resume, mut stop] = Default::default();
-        for _ in 0..7 {
+        for _ in 0..20 {
             self.round(&mut empty, "provision 0", 1).await?;
             self.round(&mut Pair::default(), "write 1024", 1).await?;
             self.round(&mut snapshot, "snapshot", 1).await?;
