@@ -57,12 +57,12 @@ async fn fix_the_script(client: &dyn SandboxClient, provider: OpenAI, model: &st
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
     match std::env::args().nth(1) {
-        #[cfg(feature = "real")]
+        #[cfg(feature = "docker")]
         Some(model) => {
             let docker = sandbox_docker::DockerClient::connect().await?;
             fix_the_script(&docker, OpenAI::from_env()?, &model).await
         }
-        #[cfg(not(feature = "real"))]
+        #[cfg(not(feature = "docker"))]
         Some(_) => Err("a real model needs `--features real`".into()),
         None => {
             let provider =
