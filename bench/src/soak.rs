@@ -4,11 +4,19 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use peak_alloc::PeakAlloc;
 use sandbox_core::prelude::*;
 use sandbox_tests::{DockerEnv, Image, docker, docker_image};
 
 use crate::Result;
 use crate::measure::{Samples, guest_pid, memory_mib, show, table};
+
+/// Resident memory cannot show a leak in the client, as malloc keeps much of what the crowd frees.
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+/// Room for pools and maps that keep their capacity.
+const SLACK_MIB: f64 = 2.0;
 
 /// What a process holds.
 #[derive(Debug)]
@@ -16,34 +24,33 @@ struct Holdings {
     descriptors: usize,
     /// The client's tasks, or the processes in the guest's sandbox.
     tasks: usize,
+    /// The client's live heap, or the guest's private memory, in MiB.
     memory: f64,
 }
 
 impl Holdings {
-    fn of(process: &str, tasks: usize) -> Result<Self> {
-        Ok(Self {
-            descriptors: std::fs::read_dir(format!("/proc/{process}/fd"))?.count(),
-            tasks,
-            memory: memory_mib(process, "RssAnon")?,
-        })
+    fn of(process: &str, tasks: usize, memory: f64) -> Result<Self> {
+        let descriptors = std::fs::read_dir(format!("/proc/{process}/fd"))?.count();
+        Ok(Self { descriptors, tasks, memory })
     }
 
     fn client() -> Result<Self> {
-        Self::of("self", tokio::runtime::Handle::current().metrics().num_alive_tasks())
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        Self::of("self", tasks, HEAP.current_usage_as_mb().into())
     }
 
     fn guest(handle: &SessionHandle) -> Result<Self> {
-        Self::of(&guest_pid(handle)?, docker(None, &["top", handle.id()])?.lines().count() - 1)
+        let (pid, top) = (guest_pid(handle)?, docker(None, &["top", handle.id()])?);
+        Self::of(&pid, top.lines().count() - 1, memory_mib(&pid, "RssAnon")?)
     }
 
     fn compare(&self, after: &Self, who: &str) -> Result {
         let [(d0, t0, m0), (d1, t1, m1)] =
             [self, after].map(|held| (held.descriptors, held.tasks, held.memory));
         println!(
-            "\n{who}: {d0} descriptors, {t0} tasks and {m0:.1} MiB before; {d1}, {t1} and {m1:.1} MiB after."
+            "\n{who}: {d0} descriptors, {t0} tasks and {m0:.2} MiB before; {d1}, {t1} and {m1:.2} MiB after."
         );
-        // Allocators keep some of what was freed.
-        if d1 > d0 || t1 > t0 || m1 > m0 + 24.0 {
+        if d1 > d0 || t1 > t0 || m1 > m0 + SLACK_MIB {
             return Err(format!("{who} leaks").into());
         }
         Ok(())
@@ -87,6 +94,7 @@ pub(crate) async fn run(part: Option<&str>) -> Result {
         }
         settle().await;
         before.compare(&Holdings::client()?, "The client")?;
+        println!("With what malloc keeps, it has {:.1} MiB.", memory_mib("self", "RssAnon")?);
         let filter = format!("--filter=label=sandbox.namespace={}", env.namespace);
         for listing in [["ps", "-aq"], ["images", "-aq"], ["volume", "ls"]] {
             let left = docker(None, &[listing[0], listing[1], "-q", &filter])?;
