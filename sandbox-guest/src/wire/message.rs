@@ -92,10 +92,10 @@ pub enum FileRequest {
 /// Part of a byte stream.
 #[derive(Serialize, Deserialize)]
 pub struct Piece {
-    /// Up to [`Piece::MAX`] bytes.
-    pub bytes: Bytes,
     /// Whether the byte stream ends here.
     pub is_last: bool,
+    /// Up to [`Piece::MAX`] bytes. Anything encoded after them would move them to a larger buffer.
+    pub bytes: Bytes,
 }
 
 impl Piece {

@@ -256,7 +256,9 @@ impl State {
     /// Encodes what is due, and says whether that ends with a goodbye.
     fn fill(&mut self, buffer: &mut Vec<u8>) -> bool {
         for frame in self.outbox.range((self.written - self.confirmed) as usize..) {
-            if buffer.len() >= IO_BYTES {
+            if buffer.is_empty() && frame.kind == FrameKind::Part {
+                buffer.reserve(IO_BYTES + frame.cost());
+            } else if buffer.len() >= IO_BYTES {
                 self.unacknowledged_bytes = 0;
                 return false;
             }

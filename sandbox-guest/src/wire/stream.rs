@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
 use super::mux::{OUTBOX_BYTES, State};
-use super::{Frame, FrameKind, MAX_PAYLOAD, Mux, decode, encode};
+use super::{Frame, FrameKind, MAX_PAYLOAD, Mux, Piece, decode, encode};
 
 /// Why a stream cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,10 @@ impl Inbox {
             }
             if frame.kind == FrameKind::Last && self.partial.is_empty() {
                 return Some(Ok(frame.payload));
+            }
+            if self.partial.capacity() == 0 {
+                // Most long messages are pieces, and growing to that size would copy each twice.
+                self.partial.reserve(limit.min(Piece::MAX_ENCODED));
             }
             self.partial.extend_from_slice(&frame.payload);
             if frame.kind == FrameKind::Last {
