@@ -1,19 +1,20 @@
 //! Load, and whether everything is back where it began afterwards.
 
+use std::alloc::System;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use peak_alloc::PeakAlloc;
 use sandbox_core::prelude::*;
 use sandbox_tests::{DockerEnv, Image, docker, docker_image};
+use stats_alloc::StatsAlloc;
 
 use crate::Result;
 use crate::measure::{Samples, guest_pid, memory_mib, show, table};
 
 /// Resident memory cannot show a leak in the client, as malloc keeps much of what the crowd frees.
 #[global_allocator]
-static HEAP: PeakAlloc = PeakAlloc;
+static HEAP: &StatsAlloc<System> = &stats_alloc::INSTRUMENTED_SYSTEM;
 
 /// Room for pools and maps that keep their capacity.
 const SLACK_MIB: f64 = 2.0;
@@ -36,7 +37,9 @@ impl Holdings {
 
     fn client() -> Result<Self> {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-        Self::of("self", tasks, HEAP.current_usage_as_mb().into())
+        let heap = HEAP.stats();
+        let live = heap.bytes_allocated.saturating_sub(heap.bytes_deallocated);
+        Self::of("self", tasks, live as f64 / f64::from(1 << 20))
     }
 
     fn guest(handle: &SessionHandle) -> Result<Self> {
